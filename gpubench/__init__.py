@@ -1,0 +1,1 @@
+"""Benchmark, tune and analyse compute kernels."""

@@ -1,0 +1,1 @@
+"""The facade behind the public names."""

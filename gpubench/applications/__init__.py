@@ -1,0 +1,1 @@
+"""The bundled applications, one module each."""

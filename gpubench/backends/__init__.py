@@ -1,0 +1,1 @@
+"""Device drivers: build, allocate, launch and time. Used inside workers only."""

@@ -1,0 +1,1 @@
+"""Jobs: planning, worker supervision and the journal."""

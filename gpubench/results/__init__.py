@@ -1,0 +1,1 @@
+"""The Dataset: its schema, and functions of it."""

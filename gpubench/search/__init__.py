@@ -1,0 +1,1 @@
+"""Search strategies. They see numbers, never devices."""

@@ -1,0 +1,1 @@
+"""Notebook widgets. They build descriptions and show results."""
