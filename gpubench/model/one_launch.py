@@ -1,0 +1,151 @@
+"""A `Kernel` as the one-launch case of an application."""
+
+import inspect
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpubench.model.application import Application, Context, Counts, Inputs, Outputs
+from gpubench.model.arguments import Buffer, InOut, Local, Out, Scratch
+from gpubench.model.calling import describe, evaluate, named
+from gpubench.model.device import Device
+from gpubench.model.errors import GpubenchError, unknown
+from gpubench.model.kernel import Kernel
+from gpubench.model.parameter import Config, Parameter
+from gpubench.model.program import Program, read_sources
+from gpubench.model.shapes import as_shape, group_objection
+from gpubench.model.units import over_limit
+from gpubench.model.workload import Workload
+
+FUNCTION_FIELDS = (
+    *("args", "global_size", "local_size", "local_memory", "options", "defines", "rtol", "atol"),
+    *("operations", "bytes_read", "bytes_written"),
+)
+
+
+class OneLaunch(Application):
+    """Its inputs are the kernel's arguments, named `arg0`, `arg1` and so on."""
+
+    variants = ()
+
+    def __init__(self, kernel: Kernel, names: Collection[str]) -> None:
+        self.kernel = kernel
+        self.name = kernel.name
+        self.source = read_sources(kernel.paths()) if kernel.paths() else str(kernel.source)
+        fields = [getattr(kernel, name) for name in FUNCTION_FIELDS]
+        for function in filter(callable, [*fields, *kernel.constraints]):
+            named(function, names)
+        self.args_take = named(kernel.args, names) if callable(kernel.args) else ()
+        problem = self.args_take if kernel.problem is None else kernel.problem
+        for name in set(problem) - set(names):
+            raise unknown("problem parameter", name, names)
+        self.parameters = [Parameter(n, kind=object, tuning=n not in problem) for n in names]
+        self.reference_takes = _keyword_only(kernel.reference, problem)
+        if kernel.args is not None and not callable(kernel.args):
+            _checked_arguments(kernel.args)
+
+    def make_inputs(self, problem: Config, rng: np.random.Generator) -> Inputs:
+        arguments = _checked_arguments(evaluate(self.kernel.args, problem))
+        return {f"arg{position}": argument for position, argument in enumerate(arguments)}
+
+    def reference(self, problem: Config, inputs: Inputs) -> Mapping[str, Any]:
+        if not callable(self.kernel.reference):
+            return {}
+        # Copies, because references often work in place, as their kernels do.
+        initial = [
+            argument.array.copy() if isinstance(argument, Buffer) else argument
+            for argument in inputs.values()
+            if not isinstance(argument, Out | Scratch | Local)
+        ]
+        answers = self.kernel.reference(*initial, **{n: problem[n] for n in self.reference_takes})
+        answers = answers if isinstance(answers, list | tuple) else [answers]
+        names = [name for name, argument in inputs.items() if isinstance(argument, Out | InOut)]
+        if len(answers) != len(names) or any(answer is None for answer in answers):
+            returned = sum(answer is not None for answer in answers)
+            raise GpubenchError(
+                f"The reference returned {returned} values, but the kernel has {len(names)} "
+                "outputs. Return one for each Out and InOut, in order."
+            )
+        return dict(zip(names, answers, strict=True))
+
+    def program(self, config: Config, device: Device) -> Program:
+        defines = evaluate(self.kernel.defines, config)
+        if defines is None:
+            tuning = {p.name: config[p.name] for p in self.parameters if p.tuning}
+            defines = {name: value for name, value in tuning.items() if np.isscalar(value)}
+        options = evaluate(self.kernel.options, config) or ()
+        options = [options] if isinstance(options, str) else list(options)
+        if "include" in self.source:
+            folders = dict.fromkeys(Path(path).resolve().parent for path in self.kernel.paths())
+            options += [f'-I "{f}"' if " " in str(f) else f"-I {f}" for f in folders]
+        return Program(self.source, defines, options)
+
+    def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
+        return {name: value for name, value in inputs.items() if isinstance(value, Buffer)}
+
+    def solve(self, ctx: Context) -> None:
+        arguments = [getattr(ctx.buffers, name, value) for name, value in ctx.inputs.items()]
+        sizes = (evaluate(s, ctx.config) for s in (self.kernel.global_size, self.kernel.local_size))
+        ctx.launch(self.name, *sizes, *arguments)
+
+    def objection(self, config: Config, device: Device) -> str | None:
+        need = evaluate(self.kernel.local_memory, config) or 0
+        if need > device.local_memory:
+            return over_limit("A work-group", need, device.local_memory, "the local memory")
+        return group_objection(as_shape(evaluate(self.kernel.local_size, config)), device)
+
+
+class KernelWorkload(Workload):
+    """Unlike an application's, a kernel's arguments and counts may depend on any parameter."""
+
+    app: OneLaunch
+
+    def data_parameters(self, config: Config) -> Config:
+        return Config({n: config[n] for n in (*self.app.args_take, *self.problem_names)})
+
+    def counts(self, config: Config, inputs: Inputs, outputs: Outputs) -> Counts:
+        kernel = self.app.kernel
+        fields = (kernel.operations, kernel.bytes_read, kernel.bytes_written)
+        return Counts(*(evaluate(value, config) for value in fields))
+
+    def tolerances(self, config: Config) -> tuple[float | None, Any]:
+        return evaluate(self.app.kernel.rtol, config), evaluate(self.app.kernel.atol, config)
+
+    def reference_kernel(self) -> Workload | None:
+        reference = self.app.kernel.reference
+        if not isinstance(reference, Kernel):
+            return None
+        return KernelWorkload(OneLaunch(reference, self.problem_names))
+
+
+def _checked_arguments(arguments: Any) -> list[Any]:
+    if not isinstance(arguments, list | tuple):
+        raise GpubenchError(
+            f"args must be a list, or a function that returns one, not {type(arguments).__name__}."
+        )
+    for position, argument in enumerate(arguments):
+        if isinstance(argument, Buffer | Local | np.generic):
+            continue
+        if isinstance(argument, np.ndarray):
+            advice = "Wrap it in gb.In, gb.Out or gb.InOut."
+        else:
+            advice = "Give a scalar its C type, as in np.int32(n) or np.float32(a)."
+        raise GpubenchError(f"Argument {position} is a bare {type(argument).__name__}. {advice}")
+    return list(arguments)
+
+
+def _keyword_only(reference: Any, problem: Collection[str]) -> list[str]:
+    """The problem parameters that a reference function asks for."""
+    if not callable(reference) or isinstance(reference, np.ufunc):
+        return []
+    arguments = inspect.signature(reference).parameters.values()
+    keywords = [argument for argument in arguments if argument.kind is argument.KEYWORD_ONLY]
+    for argument in keywords:
+        if argument.name not in problem and argument.default is argument.empty:
+            raise GpubenchError(
+                f"The reference `{describe(reference)}` takes {argument.name!r}, which is not a "
+                f"problem parameter. List it in problem=[...]."
+            )
+    return [argument.name for argument in keywords if argument.name in problem]

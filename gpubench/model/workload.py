@@ -1,0 +1,109 @@
+"""An application bound to a user's inputs: the one form that the engine and the workers know."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpubench.model.application import CUSTOM, Application, Counts, Inputs, Outputs
+from gpubench.model.calling import evaluate
+from gpubench.model.device import Device
+from gpubench.model.errors import GpubenchError, unknown
+from gpubench.model.parameter import Config, Parameter
+
+DEFAULT_SIZE = "small"
+
+
+@dataclass(eq=False)
+class Workload:
+    """`given` holds the user's inputs, and `given_sizes` the parameters that they fix."""
+
+    app: Application
+    given: Inputs = field(default_factory=dict)
+    given_sizes: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        app = self.app
+        self.parameters = {parameter.name: parameter for parameter in app.parameters}
+        if app.presets:
+            size = Parameter("problem_size", kind=str, values=(*app.presets, CUSTOM))
+            self.parameters = {size.name: size, **self.parameters}
+        if app.variants:
+            self.parameters["variant"] = Parameter(
+                "variant", kind=str, values=app.variants, tuning=True
+            )
+        self.problem_names = [p.name for p in self.parameters.values() if not p.tuning]
+        self.size_names = {name for preset in app.presets.values() for name in preset}
+
+    def accept(self, name: str, value: Any) -> Any:
+        """A requested value in its parameter's kind, or an error."""
+        if name not in self.parameters:
+            raise unknown(f"{self.app.name} parameter", name, self.parameters)
+        value = self.parameters[name].accept(value)
+        return value
+
+    def resolve(self, asked: Mapping[str, Any], device: Device) -> tuple[Config, dict[str, Any]]:
+        """Every parameter's value at a point, and the shortest request that repeats it."""
+        asked = {name: self.accept(name, value) for name, value in asked.items()}
+        config = self._problem(asked)
+        if self.app.variants and "variant" not in asked:
+            config["variant"] = self.app.default_variant(Config(config), device)
+        config = Config(asked | config)
+        config = Config({**self.app.defaults(config, device), **config})
+        config = Config({n: config.get(n, p.default) for n, p in self.parameters.items()})
+        implied = self.size_names if config.get("problem_size") != CUSTOM else {"problem_size"}
+        return config, {name: value for name, value in config.items() if name not in implied}
+
+    def _problem(self, asked: Mapping[str, Any]) -> Config:
+        explicit = {name: value for name, value in asked.items() if name in self.problem_names}
+        preset = explicit.pop("problem_size", CUSTOM)
+        problem = self._base(preset, explicit) | explicit
+        for name, size in self.given_sizes.items():
+            problem[name] = self.accept(name, evaluate(size, problem))
+            if explicit.get(name, problem[name]) != problem[name]:
+                raise GpubenchError(
+                    f"{name}={explicit[name]!r} contradicts the inputs, which have "
+                    f"{name}={problem[name]!r}. Leave {name} out."
+                )
+        for name, value in problem.items():
+            if value is None and self.parameters[name].kind is not object:
+                raise GpubenchError(f"{self.app.name} needs a value for {name!r} in params.")
+        return Config(problem)
+
+    def _base(self, preset: str, explicit: Mapping[str, Any]) -> dict[str, Any]:
+        """The values of the problem parameters that were not given."""
+        presets = self.app.presets
+        declared = {p.name: p.default for p in self.app.parameters if not p.tuning}
+        if not presets:
+            return declared
+        fallback = DEFAULT_SIZE if DEFAULT_SIZE in presets else next(iter(presets))
+        named = fallback if preset == CUSTOM else preset
+        if not self.given and not self.size_names & explicit.keys():
+            return {**declared, **presets[named], "problem_size": named}
+        stated = {n: v for n, v in declared.items() if v is not None and preset == CUSTOM}
+        return {**declared, **presets[named], **stated, "problem_size": CUSTOM}
+
+    def problem_of(self, config: Config) -> Config:
+        return Config({name: config[name] for name in self.problem_names})
+
+    def data_parameters(self, config: Config) -> Config:
+        """The parameters that the inputs depend on; points that agree in them share inputs."""
+        return self.problem_of(config)
+
+    def inputs(self, config: Config, seed: int) -> Inputs:
+        if self.given and self.given.keys() >= set(self.app.input_names):
+            return self.given
+        rng = np.random.default_rng(seed)
+        return self.app.make_inputs(self.data_parameters(config), rng) | self.given
+
+    def counts(self, config: Config, inputs: Inputs, outputs: Outputs) -> Counts:
+        return self.app.counts(self.problem_of(config), inputs, outputs)
+
+    def tolerances(self, config: Config) -> tuple[float | None, Any]:
+        """rtol and atol for expected values that bring none."""
+        return None, None
+
+    def reference_kernel(self) -> "Workload | None":
+        """The workload whose outputs on the device are the reference, if that is how to check."""
+        return None
