@@ -1,0 +1,257 @@
+"""The OpenCL back end."""
+
+import functools
+import math
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+import pyopencl as cl
+
+from gpubench.backends.opencl_devices import POCL
+from gpubench.backends.runtime import Build, Shape
+from gpubench.backends.timeline import Timeline
+from gpubench.model.arguments import Local
+from gpubench.model.device import Device
+from gpubench.model.status import PointError, Status
+from gpubench.model.units import over_limit
+
+# Events are read and dropped past this many, so that a long solve holds no more.
+MAX_PENDING_EVENTS = 4096
+# PoCL compiles each kernel once for grids below this width, and once for wider ones.
+POCL_SMALL_GRID = 65535
+START_POLL_SECONDS = 1e-4
+# The numpy kinds that each C scalar accepts; the driver itself compares sizes at most.
+SCALAR_KINDS = {
+    **dict.fromkeys(("char", "uchar"), ("biu", 1)),
+    **dict.fromkeys(("short", "ushort"), ("iu", 2)),
+    **dict.fromkeys(("int", "uint"), ("iu", 4)),
+    **dict.fromkeys(("long", "ulong"), ("iu", 8)),
+    "float": ("f", 4),
+    "double": ("f", 8),
+}
+OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _reporting_faults(method: Callable[P, R]) -> Callable[P, R]:
+    """A kernel's fault surfaces in whichever call comes next, and leaves the driver unusable."""
+
+    @functools.wraps(method)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return method(*args, **kwargs)
+        except cl.Error as error:
+            if error.code in OUT_OF_MEMORY:
+                message = f"The device ran out of memory ({error}). Is another program using it?"
+                raise PointError(Status.LAUNCH_FAILED, message, tainted=True) from error
+            message = f"The device faulted ({error}). Look for an access out of bounds."
+            raise PointError(Status.CRASHED, message, tainted=True) from error
+
+    return guarded
+
+
+@dataclass
+class Module:
+    program: Any
+    kernels: dict[str, Any] = field(default_factory=dict)
+    fixed_local_memory: dict[str, int] = field(default_factory=dict)
+    launched: set[tuple[Any, ...]] = field(default_factory=set)
+
+
+class OpenCL:
+    """See `Runtime`."""
+
+    timer = "events"
+
+    def __init__(self, device: Device, handle: Any) -> None:
+        self.device = device
+        self._handle = handle
+        self._is_pocl = handle.platform.name == POCL
+        self._context = cl.Context([handle])
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        self._queue = cl.CommandQueue(self._context, properties=profiling)
+        self._pending: deque[tuple[str, Any]] = deque()
+        self._transfers: list[Any] = []
+        self._timeline = Timeline()
+
+    def build(self, build: Build, binary: bytes | None = None) -> Module:
+        options = [*build.options, "-cl-kernel-arg-info"]
+        options += ["-cl-opt-disable"] if build.debug else []
+        options += ["-cl-fast-relaxed-math"] if build.fast_math else []
+        try:
+            if binary is None:
+                program = cl.Program(self._context, build.text)
+            else:
+                program = cl.Program(self._context, [self._handle], [binary])
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", cl.CompilerWarning)
+                return Module(program.build(options))
+        except cl.Error as error:
+            raise PointError(Status.BUILD_FAILED, self._log(error)) from error
+
+    def _log(self, error: Exception) -> str:
+        """pyopencl puts the log between a heading that names the device, and the options."""
+        log = str(error).partition(">:\n")[2].partition("\n(options: ")[0].strip()
+        return f"The build failed:\n{log or error}"
+
+    def binary(self, module: Module) -> bytes:
+        return bytes(module.program.binaries[0])
+
+    @_reporting_faults
+    def allocate(self, nbytes: int) -> Any:
+        return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
+
+    @_reporting_faults
+    def view(self, memory: Any, offset: int, nbytes: int) -> Any:
+        return memory.get_sub_region(offset, nbytes) if offset else memory
+
+    @_reporting_faults
+    def write(self, memory: Any, offset: int, source: np.ndarray) -> None:
+        if source.nbytes:
+            # Dropping a transfer's event would wait for it.
+            self._transfers.append(
+                cl.enqueue_copy(self._queue, memory, source, dst_offset=offset, is_blocking=False)
+            )
+
+    @_reporting_faults
+    def read(self, memory: Any, offset: int, target: np.ndarray) -> None:
+        if target.nbytes:
+            self._transfers.append(
+                cl.enqueue_copy(self._queue, target, memory, src_offset=offset, is_blocking=False)
+            )
+
+    @_reporting_faults
+    def copy(self, target: Any, source: Any, offset: int, nbytes: int) -> None:
+        if nbytes:
+            cl.enqueue_copy(
+                self._queue, target, source, byte_count=nbytes, src_offset=offset, dst_offset=offset
+            )
+
+    @_reporting_faults
+    def fill(self, memory: Any, offset: int, nbytes: int, word: int) -> None:
+        if nbytes:
+            cl.enqueue_fill_buffer(self._queue, memory, np.array([word], np.uint32), offset, nbytes)
+
+    def launch(
+        self, module: Module, name: str, items: Shape, group: Shape | None, args: Sequence[Any]
+    ) -> None:
+        kernel = self._kernel(module, name)
+        try:
+            for position, value in enumerate(args):
+                is_local = type(value) is Local
+                kernel.set_arg(position, cl.LocalMemory(value.nbytes) if is_local else value)
+            event = cl.enqueue_nd_range_kernel(self._queue, kernel, items, group)
+        except cl.Error as error:
+            raise self._refusal(kernel, name, group, error) from error
+        self._pending.append((name, event))
+        if len(self._pending) >= MAX_PENDING_EVENTS:
+            self._fold(MAX_PENDING_EVENTS // 2)
+
+    def check_launch(self, module: Module, name: str, args: Sequence[Any]) -> None:
+        kernel = self._kernel(module, name)
+        if kernel.num_args != len(args):
+            raise PointError(
+                Status.LAUNCH_FAILED,
+                f"{name} takes {kernel.num_args} arguments, but was given {len(args)}.",
+            )
+        for position, value in enumerate(args):
+            _check_argument(kernel, name, position, value)
+        # PoCL aborts the process rather than refuse this.
+        fixed = module.fixed_local_memory[name]
+        need = fixed + sum(value.nbytes for value in args if type(value) is Local)
+        if need > self.device.local_memory:
+            message = over_limit(name, need, self.device.local_memory, "the local memory")
+            raise PointError(Status.INVALID, message)
+
+    def _kernel(self, module: Module, name: str) -> Any:
+        if name not in module.kernels:
+            names = module.program.kernel_names.split(";")
+            if name not in names:
+                raise PointError(
+                    Status.BUILD_FAILED,
+                    f"The source has no kernel {name!r}; it has: {', '.join(names) or 'none'}.",
+                )
+            kernel: Any = cl.Kernel(module.program, name)
+            module.kernels[name] = kernel
+            query = cl.kernel_work_group_info.LOCAL_MEM_SIZE
+            module.fixed_local_memory[name] = kernel.get_work_group_info(query, self._handle)
+        return module.kernels[name]
+
+    def _refusal(self, kernel: Any, name: str, group: Shape | None, error: Any) -> PointError:
+        # Asked only now, because NVIDIA's answer is often lower than what it will launch.
+        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._handle)
+        too_large = (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.OUT_OF_RESOURCES)
+        if error.code in too_large and group and math.prod(group) > most:
+            return PointError(
+                Status.INVALID,
+                f"A work-group of {math.prod(group)} work-items is too large for {name}, "
+                f"whose limit on this device is {most}.",
+            )
+        message = f"The driver refused to launch {name} in work-groups of {group}: {error}."
+        return PointError(Status.LAUNCH_FAILED, message, tainted=True)
+
+    def compiles_at_launch(
+        self, module: Module, name: str, items: Shape, group: Shape | None
+    ) -> bool:
+        specialisation = (name, group or items, max(items) < POCL_SMALL_GRID)
+        if not self._is_pocl or specialisation in module.launched:
+            return False
+        module.launched.add(specialisation)
+        return True
+
+    @_reporting_faults
+    def wait_until_started(self) -> None:
+        self._queue.flush()
+        _, event = self._pending[-1]
+        while event.command_execution_status > cl.command_execution_status.RUNNING:
+            time.sleep(START_POLL_SECONDS)
+
+    @_reporting_faults
+    def finish(self) -> None:
+        self._queue.finish()
+        self._transfers.clear()
+
+    def collect(self) -> Timeline:
+        self.finish()
+        self._fold(len(self._pending))
+        timeline, self._timeline = self._timeline, Timeline()
+        return timeline
+
+    @_reporting_faults
+    def _fold(self, count: int) -> None:
+        if count:
+            self._pending[count - 1][1].wait()
+        for _ in range(count):
+            name, event = self._pending.popleft()
+            start = event.get_profiling_info(cl.profiling_info.START)
+            self._timeline.add(name, start, event.get_profiling_info(cl.profiling_info.END))
+
+
+def _check_argument(kernel: Any, name: str, position: int, value: Any) -> None:
+    try:
+        declared = kernel.get_arg_info(position, cl.kernel_arg_info.TYPE_NAME)
+        space = kernel.get_arg_info(position, cl.kernel_arg_info.ADDRESS_QUALIFIER)
+    except cl.Error:  # A program loaded from a binary need not know its arguments.
+        return
+    if space == cl.kernel_arg_address_qualifier.LOCAL:
+        fits, declared = type(value) is Local, f"__local {declared}"
+    elif space != cl.kernel_arg_address_qualifier.PRIVATE:
+        fits = isinstance(value, cl.MemoryObjectHolder)
+    elif not isinstance(value, np.generic):
+        fits = False
+    else:
+        kinds, size = SCALAR_KINDS.get(declared, (value.dtype.kind, value.itemsize))
+        fits = value.dtype.kind in kinds and value.itemsize == size
+    if not fits:
+        given = "an array" if isinstance(value, cl.MemoryObjectHolder) else type(value).__name__
+        raise PointError(
+            Status.LAUNCH_FAILED,
+            f"Argument {position} of {name} is declared {declared}, but was given {given}.",
+        )

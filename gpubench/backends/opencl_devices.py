@@ -1,0 +1,96 @@
+"""Finding OpenCL devices, and what their vendors get wrong or leave out."""
+
+import re
+from collections import Counter
+from typing import Any
+
+import pyopencl as cl
+
+from gpubench.model.device import Device
+
+POCL = "Portable Computing Language"
+KIND_ORDER = ("gpu", "cpu", "simulator")
+# The first NVIDIA compute capability with each instruction.
+PTX_FEATURES = {"ptx": (3, 0), "dp4a": (6, 1), "mma_int8": (8, 0)}
+
+
+def find() -> list[tuple[Device, Any]]:
+    """Each device with its driver's handle: GPUs first, and newer drivers before older ones."""
+    handles = sorted(_handles(), key=lambda h: (KIND_ORDER.index(_kind(h)), _newest_first(h)))
+    found = []
+    seen: Counter[str] = Counter()
+    for number, handle in enumerate(handles):
+        name = " ".join(handle.name.split())
+        seen[name] += 1
+        unique_name = name if seen[name] == 1 else f"{name} #{seen[name]}"
+        found.append((_describe(handle, f"opencl:{number}", unique_name), handle))
+    return found
+
+
+def _handles() -> list[Any]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:  # No driver at all is reported as an error.
+        return []
+    handles = []
+    # One driver can be registered twice.
+    for platform in {(p.name, p.version): p for p in platforms}.values():
+        try:
+            handles += [h for h in platform.get_devices() if h.available and h.compiler_available]
+        except cl.Error:
+            continue
+    return handles
+
+
+def _kind(handle: Any) -> str:
+    if handle.platform.name == "Oclgrind":
+        return "simulator"
+    return "cpu" if handle.type & cl.device_type.CPU else "gpu"
+
+
+def _newest_first(handle: Any) -> list[int]:
+    return [-int(number) for number in re.findall(r"\d+", handle.driver_version)[:2]]
+
+
+def _describe(handle: Any, identifier: str, name: str) -> Device:
+    platform = "PoCL" if handle.platform.name == POCL else handle.platform.name
+    return Device(
+        id=identifier,
+        name=name,
+        kind=_kind(handle),
+        backend="opencl",
+        driver=f"{platform} {handle.driver_version}",
+        physical=_physical(handle, name),
+        compute_units=handle.max_compute_units,
+        memory=handle.global_mem_size,
+        max_allocation=handle.max_mem_alloc_size,
+        local_memory=handle.local_mem_size,
+        cache_size=handle.global_mem_cache_size,
+        max_group_size=handle.max_work_group_size,
+        max_group_shape=tuple(handle.max_work_item_sizes),
+        features=_features(handle),
+    )
+
+
+def _is_nvidia(handle: Any) -> bool:
+    return "cl_nv_device_attribute_query" in handle.extensions
+
+
+def _physical(handle: Any, name: str) -> str:
+    if _kind(handle) != "gpu":
+        return "cpu"
+    if not _is_nvidia(handle):
+        return re.sub(r"\W+", "-", name)
+    try:
+        domain = handle.pci_domain_id_nv
+    except cl.Error:  # https://github.com/Oblomov/clinfo/issues/73
+        domain = 0
+    return f"pci-{domain:04x}-{handle.pci_bus_id_nv:02x}-{handle.pci_slot_id_nv >> 3:02x}"
+
+
+def _features(handle: Any) -> frozenset[str]:
+    features = {"fp64"} if "cl_khr_fp64" in handle.extensions else set()
+    if _is_nvidia(handle):
+        capability = (handle.compute_capability_major_nv, handle.compute_capability_minor_nv)
+        features |= {name for name, first in PTX_FEATURES.items() if capability >= first}
+    return frozenset(features)

@@ -1,0 +1,73 @@
+"""The interface that every back end offers."""
+
+import typing
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpubench.backends.timeline import Timeline
+from gpubench.model.device import Device
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Build:
+    """All that a compiler is told."""
+
+    text: str
+    options: tuple[str, ...] = ()
+    debug: bool = False
+    fast_math: bool = False
+
+
+class Runtime(typing.Protocol):
+    """One open device with one in-order queue. Failures are raised as `PointError`.
+
+    Memory and modules are opaque handles, freed when dropped. Only `finish` and `collect` wait,
+    so a host array must be left alone until one of them returns.
+    """
+
+    device: Device
+    timer: str
+
+    def build(self, build: Build, binary: bytes | None = None) -> Any:
+        """Compile a module, or load what `binary` gave for the same build."""
+
+    def binary(self, module: Any) -> bytes:
+        """The compiled form, for another process to load."""
+
+    def allocate(self, nbytes: int) -> Any: ...
+
+    def view(self, memory: Any, offset: int, nbytes: int) -> Any:
+        """Part of an allocation, to pass to kernels."""
+
+    def write(self, memory: Any, offset: int, source: np.ndarray) -> None: ...
+
+    def read(self, memory: Any, offset: int, target: np.ndarray) -> None: ...
+
+    def copy(self, target: Any, source: Any, offset: int, nbytes: int) -> None: ...
+
+    def fill(self, memory: Any, offset: int, nbytes: int, word: int) -> None:
+        """Repeat a 32-bit word; the offset and size are multiples of 4."""
+
+    def check_launch(self, module: Any, name: str, args: Sequence[Any]) -> None:
+        """Refuse arguments that do not fit the kernel, or need too much local memory."""
+
+    def launch(
+        self, module: Any, name: str, items: Shape, group: Shape | None, args: Sequence[Any]
+    ) -> None:
+        """Queue a kernel over `items`, a multiple of `group`."""
+
+    def compiles_at_launch(self, module: Any, name: str, items: Shape, group: Shape | None) -> bool:
+        """Whether the driver will have to compile before it can start this launch."""
+
+    def wait_until_started(self) -> None:
+        """Return once the latest launch has begun to run."""
+
+    def finish(self) -> None: ...
+
+    def collect(self) -> Timeline:
+        """Wait, and hand over the times of the launches since the last call."""

@@ -1,0 +1,122 @@
+"""The one measuring path: build, verify, sample, verify again."""
+
+import dataclasses
+import time
+from typing import Any
+
+from gpubench.backends.registry import open_device
+from gpubench.backends.runtime import Build
+from gpubench.measure import sampling
+from gpubench.measure.comparison import POISONS
+from gpubench.measure.harness import Harness
+from gpubench.measure.link import Link, Phase, Task
+from gpubench.measure.problem import Problem
+from gpubench.measure.solver import Solver, Station
+from gpubench.measure.workspace import Workspace
+from gpubench.model.application import Outputs
+from gpubench.model.device import Device
+from gpubench.model.labels import to_json
+from gpubench.model.record import Record
+from gpubench.model.status import Status, blamed_on
+from gpubench.model.workload import Workload
+
+# A solve this many seconds and this many budgets long is measured once, while it is verified.
+LONG_SOLVE = 10
+
+
+class Bench:
+    """A worker's device, with the latest build and problem kept for the next point."""
+
+    def __init__(self, link: Link, device: Device) -> None:
+        link.enter(Phase.START)
+        runtime = open_device(device)
+        harness = Harness(runtime)
+        self.station = Station(runtime, link, harness, Workspace(runtime, harness))
+        self.timer_floor = harness.timer_floor
+        self.release()
+
+    def release(self) -> None:
+        """Give back the memory of the last job."""
+        self.station.workspace.bind({})
+        self.station.harness.release()
+        self._problem: tuple[Any, Problem] | None = None
+        self._module: tuple[Build, Any, float] | None = None
+
+    def measure(self, workload: Workload, task: Task, record: Record) -> None:
+        """Fill in `record`, or raise the `PointError` that ends the point."""
+        solver, problem = self._prepare(workload, task, record)
+        if task.screening:
+            self._screen(solver, problem, task, record)
+        else:
+            self._measure_fully(solver, problem, task, record)
+        with blamed_on("Counting the work"):
+            counts = workload.counts(task.config, problem.inputs, problem.outputs)
+            for name, count in dataclasses.asdict(counts).items():
+                if count is not None:
+                    setattr(record, name, float(count))
+        record.build_time += solver.context.compile_time
+        record.status, record.check = Status.OK, problem.check
+        record.timer = self.station.runtime.timer
+
+    def compute(self, workload: Workload, task: Task) -> Outputs:
+        solver, problem = self._prepare(workload, task, Record())
+        trip = sampling.round_trip(solver, POISONS[0])
+        return self._verified(solver, problem, trip.downloaded)
+
+    def _measure_fully(self, solver: Solver, problem: Problem, task: Task, record: Record) -> None:
+        protocol, cold = task.protocol, task.protocol.cache == "cold"
+        trip = sampling.round_trip(solver, POISONS[0], cold=cold)
+        self._verified(solver, problem, trip.downloaded)
+        is_long = trip.solve.host_time > LONG_SOLVE * max(1, protocol.budget)
+        if is_long and protocol.samples in (None, 1) and not trip.solve.fault:
+            samples = sampling.Samples()
+            samples.add(trip.solve)
+            times = (trip.upload_time, trip.download_time, trip.wall_time)
+            sampling.report_transfers(record, [times])
+        else:
+            # Verifying let the device idle, so the first solve warms only if it was a long one.
+            warmed_for = trip.solve.host_time if trip.solve.host_time > protocol.budget else 0
+            del trip
+            samples = sampling.sample(solver, protocol, task.cutoff, warmed_for)
+            self._verified(solver, problem, sampling.time_transfers(solver, protocol, record))
+        samples.report(record, protocol, self.timer_floor)
+
+    def _screen(self, solver: Solver, problem: Problem, task: Task, record: Record) -> None:
+        workspace = self.station.workspace
+        workspace.poison(POISONS[0])
+        solve = solver.solve()
+        self.station.link.enter(Phase.HOST)
+        workspace.inspect()
+        if not problem.passed_before(solve, task.config):
+            problem.verify(solver.finish(solver.download(solve)), task.config)
+            problem.keep_on_device(solve)
+        samples = sampling.sample(solver, task.protocol, task.cutoff, solve.host_time)
+        samples.report(record, task.protocol, self.timer_floor)
+
+    def _verified(self, solver: Solver, problem: Problem, downloaded: Outputs) -> Outputs:
+        self.station.workspace.inspect()
+        outputs = solver.finish(downloaded)
+        problem.verify(outputs, solver.context.config)
+        return outputs
+
+    def _prepare(self, workload: Workload, task: Task, record: Record) -> tuple[Solver, Problem]:
+        module, record.build_time = self._built(task)
+        key = (workload, to_json(workload.data_parameters(task.config)), task.protocol.seed)
+        if self._problem is None or self._problem[0] != key:
+            self._problem = None
+            self.station.workspace.bind({})
+            self._problem = key, Problem(self.station, workload, task.config, task.protocol.seed)
+        problem = self._problem[1]
+        self.station.link.enter(Phase.HOST)
+        solver = Solver(self.station, workload.app, module, task.config, problem.inputs)
+        record.footprint = self.station.workspace.footprint
+        return solver, problem
+
+    def _built(self, task: Task) -> tuple[Any, float]:
+        if self._module is None or self._module[0] != task.build:
+            self.station.link.enter(Phase.BUILD)
+            binary, seconds = task.prebuilt or (None, 0.0)
+            started = time.perf_counter()
+            module = self.station.runtime.build(task.build, binary)
+            self._module = task.build, module, seconds + time.perf_counter() - started
+        return self._module[1:]

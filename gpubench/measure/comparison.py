@@ -1,0 +1,129 @@
+"""Comparing outputs with their reference."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
+
+from gpubench.model.application import Expected, Outputs
+from gpubench.model.errors import GpubenchError
+from gpubench.model.status import PointError, Status
+
+# Both are NaN as float32 and as float64, and they differ in every byte.
+POISONS = (0x7FF5A5A5, 0xFFFA5A5A)
+# By bytes in a float: room for a sum of a million terms in any order, and not much more.
+DEFAULT_RTOL = {2: 1e-2, 4: 1e-4, 8: 1e-9}
+# Elements compared at a time, which bounds the temporaries.
+CHUNK = 1 << 18
+SCALE_SAMPLE = 1 << 16
+
+
+def verify(
+    outputs: Outputs, reference: Mapping[str, Any], rtol: float | None = None, atol: Any = None
+) -> str:
+    """Raise if an output is wrong; else say how much was checked: full, sampled or none."""
+    sampled = False
+    for name, expected in reference.items():
+        if not isinstance(expected, Expected):
+            expected = Expected(expected, rtol=rtol, atol=atol)
+        if expected.of is None and name not in outputs:
+            raise GpubenchError(f"The reference gives {name!r}, but the solve has no such output.")
+        with np.errstate(all="ignore"):
+            found = expected.of(outputs) if expected.of else outputs[name]
+            if complaint := _mismatch(_numbers(found), expected):
+                raise PointError(Status.WRONG, f"{name} is wrong: {complaint}")
+        sampled |= expected.sampled
+    if not reference:
+        return "none"
+    if not sampled and outputs.keys() <= reference.keys():
+        return "full"
+    _refuse_unwritten(outputs)
+    return "sampled"
+
+
+def _refuse_unwritten(outputs: Outputs) -> None:
+    """A sample may miss what a kernel skipped, but the poison is still there."""
+    for name, output in outputs.items():
+        values = np.asarray(output)
+        if values.dtype.kind in "fciu" and (count := np.count_nonzero(_poisoned(values.ravel()))):
+            raise PointError(Status.WRONG, f"{name} is wrong: {count:,} elements were not written.")
+
+
+def _numbers(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    return structured_to_unstructured(array) if array.dtype.names else array
+
+
+def _mismatch(found: np.ndarray, expected: Expected) -> str | None:
+    wanted = _numbers(expected.values)
+    if wanted.size != found.size or (
+        wanted.squeeze().shape != found.squeeze().shape and min(wanted.ndim, found.ndim) > 1
+    ):
+        return f"its shape is {found.shape}, but the reference's is {wanted.shape}."
+    shape, found, wanted = found.shape, found.ravel(), wanted.ravel()
+    rtol, atol = _tolerances(found, wanted, expected)
+    atol = np.broadcast_to(np.ravel(atol), found.shape)
+    failures, worst_index, worst_excess = 0, 0, -1.0
+    for start in range(0, found.size, CHUNK):
+        part = slice(start, start + CHUNK)
+        excess = _excess(found[part], wanted[part], rtol, atol[part])
+        if count := int(np.count_nonzero(excess)):
+            failures += count
+            if excess.max() > worst_excess:
+                worst_index, worst_excess = start + int(excess.argmax()), excess.max()
+    if not failures:
+        return None
+    position = [int(i) for i in np.unravel_index(worst_index, shape)]
+    worst = slice(worst_index, worst_index + 1)
+    detail = _detail(found[worst], wanted[worst], rtol, atol[worst_index])
+    return f"{failures:,} of {found.size:,} elements differ. The worst, at {position}, {detail}"
+
+
+def _tolerances(found: np.ndarray, wanted: np.ndarray, expected: Expected) -> tuple[float, Any]:
+    rtol = expected.rtol
+    if rtol is None:
+        is_float = found.dtype.kind in "fc"
+        rtol = DEFAULT_RTOL[min(8, found.real.itemsize)] if is_float else 0.0
+    if expected.atol is not None or not rtol:
+        return rtol, 0.0 if expected.atol is None else expected.atol
+    # A sum that cancels to near zero still carries the rounding error of a typical element.
+    sizes = np.abs(wanted[:: wanted.size // SCALE_SAMPLE | 1])
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return rtol, rtol * float(np.median(sizes)) if sizes.size else 0.0
+
+
+def _excess(found: np.ndarray, wanted: np.ndarray, rtol: float, atol: np.ndarray) -> np.ndarray:
+    """Zero where an element passes, and otherwise how far it is off."""
+    passes = found == wanted
+    if passes.all() or found.dtype.kind not in "biufc":
+        return ~passes
+    common = np.result_type(found, wanted, np.float64)
+    error = np.abs(found.astype(common) - wanted)
+    if rtol or atol.any():
+        passes |= np.isfinite(error) & (error <= atol + rtol * np.abs(wanted.astype(common)))
+    if (both_nan := np.isnan(found) & np.isnan(wanted)).any():
+        passes |= both_nan & ~_poisoned(found)
+    # Large integers can differ by less than a float64 shows.
+    return np.where(passes, 0.0, np.where(error > 0, error, np.inf))
+
+
+def _poisoned(values: np.ndarray) -> np.ndarray:
+    """Which elements still hold poison. Narrow ones could do so by chance, and never count."""
+    if values.itemsize % 4:
+        return np.zeros(values.shape, bool)
+    words = np.ascontiguousarray(values).view(np.uint32).reshape(values.size, values.itemsize // 4)
+    return ((words == POISONS[0]) | (words == POISONS[1])).all(axis=1)
+
+
+def _detail(found: np.ndarray, wanted: np.ndarray, rtol: float, atol: float) -> str:
+    if _poisoned(found)[0]:
+        return (
+            f"should be {wanted[0]} but was not written. An Out starts as poison; "
+            "use InOut for an array that the kernel reads or adds to."
+        )
+    text = f"is {found[0]!s} where the reference has {wanted[0]!s}"
+    if not (rtol or atol.real):
+        return f"{text}."
+    error = abs(complex(found[0]) - complex(wanted[0]))
+    return f"{text}: an error of {error:.3g} (rtol={rtol:.3g}, atol={atol:.3g})."

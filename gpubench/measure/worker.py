@@ -1,0 +1,85 @@
+"""The worker process: `python -m gpubench.measure.worker PIPE LIFELINE`."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from gpubench.backends.registry import list_devices
+from gpubench.measure.bench import Bench
+from gpubench.measure.link import Link, Task
+from gpubench.model.application import Outputs
+from gpubench.model.device import Device
+from gpubench.model.fingerprint import INSTALLED
+from gpubench.model.record import Record
+from gpubench.model.status import PointError, Status, blamed_on
+from gpubench.model.workload import Workload
+
+
+class Requests:
+    """What a supervisor can ask for, by method name."""
+
+    bench: Bench
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._started = time.time()
+        self._workloads: dict[int, Workload] = {}
+
+    def devices(self) -> list[Device]:
+        return list_devices()
+
+    def open(self, device: Device) -> None:
+        self.bench = Bench(self._link, device)
+
+    def load(self, handle: int, workload: Workload) -> None:
+        self._workloads[handle] = workload
+
+    def measure(self, handle: int, task: Task) -> Record:
+        record = Record()
+        self.bench.measure(self._workloads[handle], task, record)
+        return record
+
+    def compute(self, handle: int, task: Task) -> Outputs:
+        return self.bench.compute(self._workloads[handle], task)
+
+    def release(self) -> None:
+        self._workloads.clear()
+        self.bench.release()
+
+    def is_current(self) -> bool:
+        """False once a user's module has been edited since it could have been imported here."""
+        files = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
+        own = (Path(file) for file in files if file and not file.startswith(INSTALLED))
+        return all(path.exists() and path.stat().st_mtime < self._started for path in own)
+
+
+def _serve_one(link: Link, requests: Requests) -> Any:
+    with blamed_on("Loading the workload in the worker"):
+        method, arguments = link.receive()
+    with blamed_on("The worker", Status.CRASHED, tainted=True):
+        return getattr(requests, method)(*arguments)
+
+
+def _die_with_parent(lifeline: int) -> None:
+    os.read(lifeline, 1)  # returns only when the parent's end closes
+    os.killpg(0, signal.SIGKILL)
+
+
+def main(pipe: int, lifeline: int) -> None:
+    threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
+    link = Link(Connection(pipe))
+    requests = Requests(link)
+    while True:
+        try:
+            link.send("done", _serve_one(link, requests))
+        except PointError as error:
+            link.send("failed", (error.status, str(error), error.tainted))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
