@@ -1,1 +1,53 @@
-"""Benchmark, tune and analyse compute kernels."""
+"""Benchmark, tune and analyse compute kernels. Names are imported when first used."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gpubench.model.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from gpubench.api.catalogue import apps, devices, metrics
+    from gpubench.api.files import combine, load, save
+    from gpubench.api.running import compute, run, start
+    from gpubench.engine.job import Job
+    from gpubench.model.application import Application, Counts, Expected
+    from gpubench.model.arguments import In, InOut, Local, Out, Scratch
+    from gpubench.model.device import Device
+    from gpubench.model.errors import GpubenchError, GpubenchWarning
+    from gpubench.model.kernel import Kernel
+    from gpubench.model.parameter import Parameter
+    from gpubench.model.program import Program
+    from gpubench.model.protocol import Protocol
+    from gpubench.model.space import Space
+    from gpubench.widgets.explorer import Explorer
+
+_PUBLIC = {
+    "api.catalogue": ("apps", "devices", "metrics"),
+    "api.files": ("combine", "load", "save"),
+    "api.running": ("compute", "run", "start"),
+    "engine.job": ("Job",),
+    "model.application": ("Application", "Counts", "Expected"),
+    "model.arguments": ("In", "InOut", "Local", "Out", "Scratch"),
+    "model.device": ("Device",),
+    "model.errors": ("GpubenchError", "GpubenchWarning"),
+    "model.kernel": ("Kernel",),
+    "model.parameter": ("Parameter",),
+    "model.program": ("Program",),
+    "model.protocol": ("Protocol",),
+    "model.space": ("Space",),
+    "widgets.explorer": ("Explorer",),
+}
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpubench' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"gpubench.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

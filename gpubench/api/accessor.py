@@ -1,0 +1,48 @@
+"""`ds.gb`: each method forwards to a function of the Dataset."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import xarray as xr
+
+from gpubench.results import joining, layout, ranking, schema, tables
+
+if TYPE_CHECKING:
+    from gpubench.plot.menu import Plots
+
+
+@xr.register_dataset_accessor("gb")
+class Accessor:
+    def __init__(self, ds: xr.Dataset) -> None:
+        self._ds = ds
+
+    def table(self, metrics: Sequence[str] | None = None, *, pooled: bool = False) -> pd.DataFrame:
+        """A row for each point, in SI units. `pooled` merges repeats, as figures do."""
+        return tables.table(self._ds, metrics, pooled=pooled)
+
+    def best(
+        self, by: str | Sequence[str] | None = None, *, metric: str | None = None
+    ) -> dict[Any, Any]:
+        """The winning parameters, ready for `gb.run`. With `by`, a dict of them by those labels."""
+        return ranking.best(self._ds, by, metric)
+
+    def sel(self, **labels: Any) -> xr.Dataset:
+        """The points with these parameter values, in either layout."""
+        return layout.select(self._ds, labels)
+
+    def grid(self) -> xr.Dataset:
+        """Trials as a grid, with a dimension for each parameter that varies."""
+        if schema.TRIAL not in self._ds.dims:
+            return self._ds
+        trials = layout.to_trials(self._ds)
+        tuning = [n for n in schema.label_names(trials) if trials[n].attrs.get("role") == "tuning"]
+        problems = layout.distinguishing(trials.drop_vars(tuning))
+        varying = [name for name in tuning if len(layout.codes_of(trials[name].values)[1]) > 1]
+        return joining.grid(trials, [*problems, *varying])
+
+    @property
+    def plot(self) -> "Plots":
+        from gpubench.plot.menu import Plots
+
+        return Plots(self._ds)

@@ -1,0 +1,120 @@
+"""run, start and compute."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+import gpubench.api.accessor  # noqa: F401  registers `ds.gb`
+from gpubench.api.catalogue import chosen_metrics
+from gpubench.api.progress import observer_for
+from gpubench.engine.job import Campaign, Job
+from gpubench.engine.journal import Journal
+from gpubench.engine.request import read_request
+from gpubench.engine.session import Session
+from gpubench.engine.sweep import Sweep
+from gpubench.model.errors import GpubenchError, GpubenchWarning
+from gpubench.model.protocol import Protocol
+from gpubench.model.space import Space
+from gpubench.model.status import PointError
+
+Params = Mapping[str, Any] | Space | None
+Store = str | os.PathLike[str] | None
+Progress = bool | Callable[[Job], None] | None
+
+
+def run(
+    what: Any,
+    params: Params = None,
+    *,
+    device: Any = "auto",
+    metrics: Sequence[str] = ("time",),
+    inputs: Mapping[str, Any] | None = None,
+    protocol: Protocol | None = None,
+    store: Store = None,
+    progress: Progress = None,
+) -> xr.Dataset:
+    """Verify and time a workload at every point of `params`.
+
+    what: an application's or a dwarf's name, an Application or a Kernel; a list of them
+        (dimension `app`); or a dict of labelled versions (dimension `variant`).
+    params: a dict or a Space. Lists, ranges and 1-D arrays are swept; anything else is fixed.
+    device: a Device, an id, part of a name, "cpu", "gpu" or "auto"; or a list of those.
+    metrics: names from `gb.metrics()`.
+    inputs: an application's inputs by name, as arrays or files, in place of generated ones.
+    store: a journal's path. The same call then measures only what is left.
+    progress: whether to show a bar (by default, in notebooks and terminals), or a function
+        that gets the Job after each point and at the end.
+
+    A bad request raises GpubenchError; a bad point gets a status. An interrupt stops the run
+    and returns what was measured.
+    """
+    return start(
+        what,
+        params,
+        device=device,
+        metrics=metrics,
+        inputs=inputs,
+        protocol=protocol,
+        store=store,
+        progress=progress,
+    ).result()
+
+
+def start(
+    what: Any,
+    params: Params = None,
+    *,
+    device: Any = "auto",
+    metrics: Sequence[str] = ("time",),
+    inputs: Mapping[str, Any] | None = None,
+    protocol: Protocol | None = None,
+    store: Store = None,
+    progress: Progress = None,
+) -> Job:
+    """Like `run`, in the background: the Job has `partial()`, `cancel()` and `result()`."""
+    request = read_request(what, params, device, inputs)
+    apps = [entry.workload.app for entry in request.entries]
+    sweep = Sweep(request, checked_protocol(protocol), chosen_metrics(metrics, apps))
+    return launch(sweep, store, progress)
+
+
+def launch(campaign: Campaign, store: Store, progress: Progress) -> Job:
+    if store is not None and not isinstance(store, str | os.PathLike):
+        raise GpubenchError(f"store={store!r} must be the path of a journal file.")
+    if not callable(progress):  # an observer shows `job.notices` in its own way
+        for notice in campaign.notices:
+            warnings.warn(notice, GpubenchWarning, stacklevel=4)
+    session = Session(None if store is None else Journal(store))
+    return Job(campaign, session, observer_for(progress, campaign.total))
+
+
+def compute(
+    what: Any,
+    params: Params = None,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    device: Any = "auto",
+) -> dict[str, Any]:
+    """Solve once, verify, and return the outputs by name. Any failure raises GpubenchError."""
+    request = read_request(what, params, device, inputs)
+    entry, *others = request.entries
+    if others or len(request.devices) > 1 or entry.space.combinations > 1:
+        raise GpubenchError("compute does one solve on one device. For a sweep, use gb.run.")
+    session = Session()
+    try:
+        outputs = session.compute(entry.point(entry.space[0], request.devices[0]), Protocol())
+    except PointError as error:
+        raise GpubenchError(f"{entry.labels['app']} ended as {error.status}. {error}") from None
+    finally:
+        session.close()
+    return {name: np.asarray(value)[()] for name, value in outputs.items()}
+
+
+def checked_protocol(protocol: Any) -> Protocol:
+    if protocol is not None and not isinstance(protocol, Protocol):
+        raise GpubenchError(f"protocol={protocol!r} must be a gb.Protocol(...).")
+    return protocol or Protocol()

@@ -1,0 +1,135 @@
+"""A run in the background."""
+
+import threading
+import time
+import typing
+import warnings
+from collections.abc import Callable, Sequence
+
+import xarray as xr
+
+from gpubench.engine.process import Cancelled
+from gpubench.engine.session import Session
+from gpubench.model.errors import GpubenchError, GpubenchWarning
+from gpubench.model.workload import Workload
+from gpubench.results.findings import findings
+
+# Waits are cut into pieces so that an interrupt is noticed on every platform.
+WAIT_SECONDS = 0.2
+
+
+class Campaign(typing.Protocol):
+    """A way of choosing points: a sweep or a search."""
+
+    workloads: Sequence[Workload]
+    notices: Sequence[str]
+    total: int
+    done: int
+
+    def run(self, session: Session, report: Callable[[], None]) -> None:
+        """Measure the points, calling `report` after each."""
+
+    def dataset(self) -> xr.Dataset:
+        """The results so far. It may be called from another thread."""
+
+
+class Job:
+    """A run that goes on while the notebook does other things. `gb.start` makes one.
+
+    The observer is called after each point and once at the end. It runs between measurements,
+    so that drawing a figure never competes with a CPU that is being timed.
+    """
+
+    def __init__(
+        self, campaign: Campaign, session: Session, observer: Callable[["Job"], None]
+    ) -> None:
+        self._campaign = campaign
+        self._session = session
+        self._observer = observer
+        self._error: BaseException | None = None
+        self._measuring = True
+        self._finished = threading.Event()
+        self._warned = False
+        for workload in campaign.workloads:
+            session.enrol(workload)
+        threading.Thread(target=self._run, name="gpubench job", daemon=True).start()
+
+    def _run(self) -> None:
+        try:
+            try:
+                self._campaign.run(self._session, lambda: self._observer(self))
+            except Cancelled:
+                pass
+            except BaseException as error:
+                self._error = error
+            self._session.close()
+            self._measuring = False
+            self._observer(self)
+        except BaseException as error:
+            self._error = self._error or error
+        finally:
+            self._measuring = False
+            self._finished.set()
+
+    @property
+    def running(self) -> bool:
+        return self._measuring
+
+    @property
+    def error(self) -> BaseException | None:
+        """What ended the run early, other than `cancel`: a full disk, say."""
+        return self._error
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        """The points finished, and the points in all."""
+        return self._campaign.done, self._campaign.total
+
+    @property
+    def notices(self) -> Sequence[str]:
+        """What to know before waiting, such as the points that are expected to take minutes."""
+        return self._campaign.notices
+
+    def partial(self) -> xr.Dataset:
+        """The results so far; the other points are `pending`."""
+        return self._campaign.dataset()
+
+    def cancel(self) -> None:
+        """Stop now, in mid-kernel if need be, without waiting. What was measured is kept."""
+        self._session.supervision.stop.set()
+
+    def result(self, timeout: float | None = None) -> xr.Dataset:
+        """Wait for the run to end. An interrupt cancels it, and returns what was measured."""
+        try:
+            self._wait(timeout)
+        except KeyboardInterrupt:
+            self.cancel()
+            self._wait(None)
+            done, total = self.progress
+            message = f"Interrupted after {done} of {total} points; the rest are pending."
+            warnings.warn(message, GpubenchWarning, stacklevel=3)
+        if self._error is not None:
+            raise self._failure(self._error) from self._error
+        results = self.partial()
+        for finding in [] if self._warned else findings(results):
+            warnings.warn(finding, GpubenchWarning, stacklevel=3)
+        self._warned = True
+        return results
+
+    def _failure(self, cause: BaseException) -> GpubenchError:
+        reason = cause if isinstance(cause, GpubenchError) else f"The run failed: {cause!r}."
+        error = GpubenchError(f"{reason} The results so far are this error's `.partial`.")
+        vars(error)["partial"] = self.partial()
+        return error
+
+    def _wait(self, timeout: float | None) -> None:
+        started = time.monotonic()
+        while not self._finished.wait(
+            min(WAIT_SECONDS, WAIT_SECONDS if timeout is None else timeout)
+        ):
+            if timeout is not None and time.monotonic() - started >= timeout:
+                raise TimeoutError(f"The run is still going after {timeout:g} s.")
+
+    def __repr__(self) -> str:
+        done, total = self.progress
+        return f"<Job: {done} of {total} points, {'running' if self.running else 'ended'}>"

@@ -1,0 +1,112 @@
+"""Finished points on disk, so that the same call resumes where it was cut off."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from gpubench.model.errors import GpubenchError
+from gpubench.model.labels import to_json
+from gpubench.model.record import Point, Record
+from gpubench.model.statistics import Estimate
+from gpubench.model.status import Status
+
+APPLICATION_ID = int.from_bytes(b"gpub")
+# 1: `points` holds each Record as JSON, with its samples as little-endian float64.
+FORMAT_VERSION = 1
+SCHEMA = f"""
+    BEGIN;
+    CREATE TABLE points (key TEXT PRIMARY KEY, point TEXT, record TEXT, samples BLOB);
+    CREATE TABLE sources (hash TEXT PRIMARY KEY, text TEXT);
+    PRAGMA application_id = {APPLICATION_ID};
+    PRAGMA user_version = {FORMAT_VERSION};
+    COMMIT;
+"""
+ESTIMATES = ("time", "span_time", "wall_time")
+ADVICE = {
+    sqlite3.SQLITE_BUSY: "Another run is using it: wait for that one, or use another file.",
+    sqlite3.SQLITE_FULL: "Free some space and repeat the call; what it holds is kept.",
+    sqlite3.SQLITE_NOTADB: "Give the path of a journal, or of a new file.",
+    sqlite3.SQLITE_CORRUPT: "It is damaged: move it aside and start a new one.",
+}
+
+
+class Journal:
+    """Held by one job at a time."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = Path(path).expanduser()
+        self._sources: set[str] = set()
+        with self._reporting():
+            self._db = sqlite3.connect(self._path, timeout=0.2, check_same_thread=False)
+        try:
+            with self._reporting():
+                self._claim()
+        except GpubenchError:
+            self._db.close()
+            raise
+
+    def _claim(self) -> None:
+        db = self._db
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            db.executescript(SCHEMA)
+        if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+            raise GpubenchError(f"{self._path} is another program's database. Use a new file.")
+        if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+            raise GpubenchError(
+                f"{self._path} has journal format {version}, and this gpubench reads up to "
+                f"{FORMAT_VERSION}. Upgrade gpubench."
+            )
+        # A commit then survives a killed process without waiting for the disk.
+        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+        db.executescript("BEGIN EXCLUSIVE; COMMIT;")
+
+    def get(self, key: str) -> Record | None:
+        with self._reporting():
+            query = "SELECT record, samples FROM points WHERE key = ?"
+            row = self._db.execute(query, (key,)).fetchone()
+        try:
+            return _decoded(*row) if row else None
+        except (ValueError, TypeError, KeyError):
+            return None  # a torn record is measured again
+
+    def put(self, key: str, point: Point, record: Record) -> None:
+        where = {**point.config, **point.labels, "repeat": point.repeat}
+        fields = {n: v for n, v in vars(record).items() if n not in ("samples", "source")}
+        samples = np.asarray(record.samples, "<f8").tobytes()
+        with self._reporting(), self._db:
+            self._db.execute(
+                "INSERT OR REPLACE INTO points VALUES (?, ?, ?, ?)",
+                (key, to_json(where), json.dumps(fields), samples),
+            )
+            if record.source_hash not in self._sources:
+                source = (record.source_hash, record.source)
+                self._db.execute("INSERT OR IGNORE INTO sources VALUES (?, ?)", source)
+        self._sources.add(record.source_hash)
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            advice = ADVICE.get(
+                error.sqlite_errorcode & 0xFF,
+                "Check that its folder exists, can be written to and has room.",
+            )
+            message = f"Cannot use the journal {self._path}: {error}. {advice}"
+            raise GpubenchError(message) from error
+
+
+def _decoded(text: str, samples: bytes) -> Record:
+    fields = json.loads(text)
+    fields |= {name: Estimate(*fields[name]) for name in ESTIMATES}
+    fields |= {"status": Status(fields["status"]), "samples": np.frombuffer(samples, "<f8")}
+    return Record(**fields)

@@ -1,0 +1,52 @@
+"""What can be said of a point before a worker sees it: whether it fits, and how long it takes."""
+
+import psutil
+
+from gpubench.model.protocol import Protocol
+from gpubench.model.record import Point
+from gpubench.model.units import over_limit
+
+# The host holds the inputs, the reference and two downloads; a CPU device, its buffers as well.
+HOST_COPIES = {"gpu": 3, "cpu": 5}
+SMALL_FOOTPRINT = 16 << 20
+DEFAULT_TIMEOUT = 60.0
+# Estimates are rough, and a slow configuration is not an endless one.
+TIMEOUT_MARGIN = 30
+# A cautious figure for what a GPU is worth in CPU cores.
+GPU_CORES = 50
+
+
+def objection(point: Point) -> str | None:
+    """Why the point must not run, if so."""
+    app, device = point.workload.app, point.device
+    if reason := point.objection or app.objection(point.config, device):
+        return reason
+    need = int(app.footprint(point.config))
+    if need > device.memory:
+        return over_limit("The problem", need, device.memory, "the device's memory")
+    on_host = need * HOST_COPIES.get(device.kind, 1)
+    if need > SMALL_FOOTPRINT and on_host > (room := host_room()):
+        what = "With the copies that verify it, the problem"
+        return over_limit(what, on_host, room, "the host's free memory")
+    return None
+
+
+def host_room() -> int:
+    """Free memory, counting what our workers hold for their last problem and will give up."""
+    held = 0
+    for child in psutil.Process().children():
+        try:
+            held += child.memory_info().rss if "gpubench.measure.worker" in child.cmdline() else 0
+        except psutil.Error:
+            continue
+    return psutil.virtual_memory().available + held
+
+
+def expected_seconds(point: Point) -> float:
+    """A rough estimate of one solve; 0 where the application gives none."""
+    cores = GPU_CORES if point.device.kind == "gpu" else point.device.compute_units
+    return point.workload.app.core_seconds(point.config) / cores
+
+
+def solve_timeout(point: Point, protocol: Protocol) -> float:
+    return protocol.timeout or max(DEFAULT_TIMEOUT, TIMEOUT_MARGIN * expected_seconds(point))

@@ -1,0 +1,48 @@
+"""One measurement at a time on a physical device, across threads and processes."""
+
+import fcntl
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gpubench.engine.process import Cancelled
+from gpubench.model.device import Device
+
+RETRY_SECONDS = 0.05
+
+
+@contextmanager
+def exclusively(device: Device, stop: threading.Event) -> Iterator[None]:
+    """The system releases the lock when its holder dies, so none is ever stale."""
+    descriptor = _open(Path(tempfile.gettempdir(), f"gpubench-{device.physical}.lock"))
+    try:
+        while not _acquired(descriptor):
+            if stop.wait(RETRY_SECONDS):
+                raise Cancelled
+        yield
+    finally:
+        # Explicitly, since a process forked meanwhile shares the descriptor.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+def _open(path: Path) -> int:
+    """Read-only, and without O_CREAT where it exists, so that all users can share the file."""
+    flags = os.O_RDONLY | os.O_NOFOLLOW
+    try:
+        return os.open(path, flags)
+    except FileNotFoundError:
+        descriptor = os.open(path, flags | os.O_CREAT)
+        os.fchmod(descriptor, 0o444)
+        return descriptor
+
+
+def _acquired(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

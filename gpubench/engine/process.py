@@ -1,0 +1,184 @@
+"""One worker process, seen from outside: requests, deadlines and death."""
+
+import contextlib
+import math
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from multiprocessing import Pipe
+from typing import Any
+
+import cloudpickle
+
+from gpubench.measure.link import HEARTBEAT_SECONDS, Phase
+from gpubench.model.status import PointError, Status
+
+POLL_SECONDS = 0.1
+KEPT_OUTPUT_BYTES = 2000
+KEPT_REFERENCE_BYTES = 2 << 30
+# A killed GPU process can sit in its driver for a while; Stop does not wait for that.
+REAP_SECONDS = 1.0
+OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+class Cancelled(Exception):
+    """The job was stopped."""
+
+
+class KilledFromOutside(PointError):
+    """Somebody else ended the worker, so the point is not to blame."""
+
+
+@dataclass
+class Supervision:
+    """What a job brings to its workers: a stop signal, and the references they have computed."""
+
+    stop: threading.Event = field(default_factory=threading.Event)
+    references: dict[str, bytes] = field(default_factory=dict)
+
+    def remember(self, key: str, pickled: bytes) -> None:
+        self.references[key] = pickled
+        while len(self.references) > 1 and self._held() > KEPT_REFERENCE_BYTES:
+            del self.references[next(iter(self.references))]
+
+    def _held(self) -> int:
+        return sum(map(len, self.references.values()))
+
+
+def surroundings() -> tuple[dict[str, str], str]:
+    """The environment and working folder that a worker started now would get."""
+    search_path = os.pathsep.join(str(entry) or "." for entry in sys.path)
+    # pyopencl's own cache would hide builds, and fails in a read-only home.
+    return {**os.environ, "PYTHONPATH": search_path, "PYOPENCL_NO_CACHE": "1"}, os.path.realpath(
+        "."
+    )
+
+
+class Worker:
+    """A fresh interpreter in its own process group, so that an interrupt reaches only us."""
+
+    def __init__(self) -> None:
+        self.surroundings = surroundings()
+        self._pipe, theirs = Pipe()
+        lifeline, self._lifeline = Pipe(duplex=False)
+        descriptors = (theirs.fileno(), lifeline.fileno())
+        with theirs, lifeline:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "gpubench.measure.worker", *map(str, descriptors)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=descriptors,
+                env=self.surroundings[0],
+                start_new_session=True,
+            )
+        assert self._process.stdout is not None
+        self._printed = self._process.stdout
+        os.set_blocking(self._printed.fileno(), False)
+        self._selector = selectors.PollSelector()
+        self._selector.register(self._pipe, selectors.EVENT_READ)
+        self._selector.register(self._printed, selectors.EVENT_READ)
+        self._output = b""
+
+    @property
+    def alive(self) -> bool:
+        return not self._pipe.closed and self._process.poll() is None
+
+    def call(
+        self,
+        supervision: Supervision,
+        method: str,
+        *arguments: Any,
+        limits: Mapping[Phase, float] | None = None,
+    ) -> Any:
+        """Have the worker run one of its `Requests`. `limits` gives the seconds for each phase."""
+        request = cloudpickle.dumps((method, arguments))
+        self._phase, self._output = Phase.START, b""
+        try:
+            self._pipe.send_bytes(request)
+            kind, content = self._await_reply(supervision, limits or {})
+        except (EOFError, OSError):
+            raise self._death() from None
+        except BaseException:
+            self.close()
+            raise
+        if kind == "done":
+            return content
+        status, message, tainted = content
+        if tainted:
+            self.close()
+        raise PointError(status, message)
+
+    def _await_reply(
+        self, supervision: Supervision, limits: Mapping[Phase, float]
+    ) -> tuple[str, Any]:
+        while True:
+            self._await_message(supervision.stop, limits.get(self._phase, math.inf))
+            kind, content = cloudpickle.loads(self._pipe.recv_bytes())
+            if kind == "phase":
+                self._phase = Phase(content)
+            elif kind == "recall":
+                self._pipe.send_bytes(cloudpickle.dumps(supervision.references.get(content)))
+            elif kind == "remember":
+                supervision.remember(*content)
+            else:
+                return kind, content
+
+    def _await_message(self, stop: threading.Event, limit: float) -> None:
+        deadline = time.monotonic() + limit + HEARTBEAT_SECONDS
+        while not stop.is_set():
+            ready = [key.fileobj for key, _ in self._selector.select(POLL_SECONDS)]
+            if self._printed in ready:
+                self._keep_output()
+            if self._pipe in ready:
+                return
+            if time.monotonic() > deadline:
+                setting = "timeout" if self._phase is Phase.SOLVE else "build_timeout"
+                raise PointError(
+                    Status.TIMEOUT,
+                    f"Still {self._phase} after {limit:g} s. If it needs longer, "
+                    f"raise Protocol({setting}=...).",
+                )
+        raise Cancelled
+
+    def _keep_output(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            chunk = os.read(self._printed.fileno(), 1 << 16)
+            self._output = (self._output + chunk)[-KEPT_OUTPUT_BYTES:]
+
+    def _death(self) -> PointError:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(REAP_SECONDS)
+        self._keep_output()
+        self.close()
+        code = self._process.returncode or 0
+        how = f"died of {_signal_name(-code)}" if code < 0 else f"exited with status {code}"
+        printed = self._output.decode(errors="replace").strip()
+        message = f"The worker {how} while {self._phase}."
+        message += f" It printed:\n{printed}" if printed else ""
+        status = Status.BUILD_FAILED if self._phase is Phase.BUILD else Status.CRASHED
+        return (KilledFromOutside if -code in OUTSIDE_SIGNALS else PointError)(status, message)
+
+    def close(self) -> None:
+        """End the worker and whatever it started, such as a linker."""
+        if self._pipe.closed:
+            return
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        try:
+            self._process.wait(REAP_SECONDS)
+        except subprocess.TimeoutExpired:
+            threading.Thread(target=self._process.wait, daemon=True).start()
+        for resource in (self._selector, self._pipe, self._lifeline, self._printed):
+            resource.close()
+
+
+def _signal_name(number: int) -> str:
+    name = signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"
+    return f"{name} ({signal.strsignal(number)})"

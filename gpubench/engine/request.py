@@ -1,0 +1,196 @@
+"""Reading a request: which workloads, over which spaces, on which devices."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+
+from gpubench.applications.catalogue import find_applications
+from gpubench.engine.discovery import select
+from gpubench.model.application import CUSTOM, Application
+from gpubench.model.device import Device
+from gpubench.model.errors import GpubenchError, unknown
+from gpubench.model.kernel import Kernel
+from gpubench.model.labels import label
+from gpubench.model.one_launch import KernelWorkload, OneLaunch
+from gpubench.model.record import Point
+from gpubench.model.space import Space
+from gpubench.model.workload import Workload
+from gpubench.results.schema import RESERVED
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One workload of a request. `labels` holds its `app`, and its `variant` if it has a label."""
+
+    workload: Workload
+    space: Space
+    labels: Mapping[str, str]
+
+    def point(
+        self,
+        asked: Mapping[str, Any],
+        device: Device,
+        repeat: int = 0,
+        objection: str | None = None,
+    ) -> Point:
+        config, request = self.workload.resolve(asked, device)
+        labels = {name: label(value) for name, value in config.items()}
+        if "variant" in self.labels and "variant" in labels:
+            labels["app_variant"] = labels.pop("variant")
+        labels = {**self.labels, "device": device.name, **labels}
+        return Point(self.workload, device, config, request, labels, repeat, objection)
+
+
+@dataclass(frozen=True)
+class Request:
+    """`dimensions` names those of `app`, `variant` and `device` that were given as several."""
+
+    entries: Sequence[Entry]
+    devices: Sequence[Device]
+    dimensions: tuple[str, ...]
+
+
+def read_request(what: Any, params: Any, device: Any, inputs: Any) -> Request:
+    """Check all that can be checked before anything runs."""
+    if inputs is not None and not isinstance(inputs, Mapping):
+        raise GpubenchError(f"inputs must be a dict by name, not {type(inputs).__name__}.")
+    if isinstance(what, Mapping):
+        entries = [_labelled(name, each, params, inputs) for name, each in what.items()]
+        dimensions = ["variant"]
+    else:
+        listed = what if isinstance(what, list | tuple) else [what]
+        found = [each for item in listed for each in _named(item)]
+        entries = [_entry(each, _as_space(params), inputs) for each in found]
+        is_dwarf = isinstance(what, str) and found[0].name != what
+        dimensions = ["app"] if listed is what or is_dwarf else []
+        _refuse_repeats("application", [entry.labels["app"] for entry in entries])
+    if not entries:
+        raise GpubenchError("There is nothing to run: give at least one workload.")
+    several = isinstance(device, list | tuple)
+    devices = [select(each) for each in (device if several else [device])]
+    if not devices:
+        raise GpubenchError('The list of devices is empty: give at least one, or "auto".')
+    _refuse_repeats("device", [each.name for each in devices])
+    return Request(entries, devices, (*dimensions, *["device"] * several))
+
+
+def _named(what: Any) -> list[Any]:
+    if isinstance(what, str):
+        return list(find_applications(what))
+    if isinstance(what, Application | Kernel):
+        return [what]
+    is_class = isinstance(what, type) and issubclass(what, Application)
+    hint = f"Pass an instance: {what.__name__}()." if is_class else "See gb.apps() and gb.Kernel."
+    raise GpubenchError(f"Cannot run a {type(what).__name__}: it is no workload. {hint}")
+
+
+def _as_space(params: Any) -> Space:
+    return params if isinstance(params, Space) else Space({} if params is None else params)
+
+
+def _joined(shared: Any, own: Any) -> Space:
+    """A version's parameters over the shared ones, under the rules of both."""
+    parts = [_as_space(shared), _as_space(own)]
+    if isinstance(shared, Space) and (both := parts[0].values.keys() & parts[1].values.keys()):
+        raise GpubenchError(f"{min(both)!r} is set by the shared Space and by a version. Drop one.")
+    values = {
+        name: list(each) if name in part.swept else each[0]
+        for part in parts
+        for name, each in part.values.items()
+    }
+    ruled = [part for part in (shared, own) if isinstance(part, Space)]
+
+    def allowed_by_its_space(**point: Any) -> bool:
+        return all({name: point[name] for name in part.values} in part for part in ruled)
+
+    return Space(values, [allowed_by_its_space] if ruled else [])
+
+
+def _labelled(name: Any, version: Any, params: Any, inputs: Any) -> Entry:
+    space = _as_space(params)
+    if not isinstance(name, str):
+        raise GpubenchError(f"The label {name!r} must be text.")
+    if "variant" in space.values:
+        raise GpubenchError(
+            "The labels of a dict become `variant`, so params cannot set it too. Give it per "
+            "version: {'label': (workload, {'variant': ...})}."
+        )
+    if isinstance(version, tuple) and len(version) == 2:
+        version, own = version
+        space = _joined(params, own)
+    if "variant" in space.swept:
+        raise GpubenchError(f"{name!r} sweeps `variant`. Give each variant a label of its own.")
+    workload, *others = _named(version)
+    if others:
+        raise GpubenchError(f"{version!r} names several applications; a label takes one.")
+    entry = _entry(workload, space, inputs)
+    return Entry(entry.workload, entry.space, {**entry.labels, "variant": name})
+
+
+def _entry(what: Application | Kernel, space: Space, inputs: Any) -> Entry:
+    if isinstance(what, Kernel):
+        if inputs:
+            raise GpubenchError("A Kernel takes no inputs=. Pass its arrays in args.")
+        workload: Workload = KernelWorkload(_snapshot(OneLaunch(what, list(space.values))))
+        workload.reference_kernel()  # its functions' names are checked now
+        space = space.where(*what.constraints)
+    else:
+        workload = _bound(_snapshot(what), inputs)
+    _check_names(workload)
+    for name, values in space.values.items():
+        for value in values:
+            workload.accept(name, value)
+    overriding = sorted(workload.size_names & space.values.keys()) or list(workload.given)
+    if overriding and len(set(space.values.get("problem_size", ())) - {CUSTOM}) > 1:
+        raise GpubenchError(
+            f"problem_size is swept, but {overriding[0]!r} overrides each of its presets. "
+            "Give one or the other."
+        )
+    return Entry(workload, space, {"app": workload.app.name})
+
+
+def _snapshot(app: Application) -> Any:
+    """A copy with all that it refers to, which cells run meanwhile cannot change."""
+    try:
+        return cloudpickle.loads(cloudpickle.dumps(app))
+    except Exception as error:
+        raise GpubenchError(
+            f"{app.name} cannot be sent to a worker: {error}. Its functions must not refer to "
+            "open files, locks or device objects."
+        ) from error
+
+
+def _bound(app: Application, inputs: Mapping[str, Any] | None) -> Workload:
+    if not app.name:
+        raise GpubenchError(f"{type(app).__name__} has no name. Set its `name` attribute.")
+    if not inputs:
+        return Workload(app)
+    for name in inputs.keys() - set(app.input_names):
+        raise unknown(f"input of {app.name}", name, app.input_names)
+    given, sizes = app.read_inputs(inputs)
+    return Workload(app, copy.deepcopy(given), sizes)
+
+
+def _check_names(workload: Workload) -> None:
+    reserved = RESERVED | {metric.name for metric in workload.app.metrics}
+    for parameter in workload.app.parameters:
+        if parameter.name in reserved:
+            raise GpubenchError(
+                f"The parameter name {parameter.name!r} is reserved by the results. Rename it, "
+                f"say to {parameter.name.upper()!r}."
+            )
+        if not parameter.name.isidentifier():
+            raise GpubenchError(
+                f"The parameter name {parameter.name!r} cannot be passed to a function or a "
+                "compiler. Use letters, digits and underscores."
+            )
+
+
+def _refuse_repeats(kind: str, names: Sequence[str]) -> None:
+    for name in names:
+        if names.count(name) > 1:
+            hint = " Label versions with a dict." if kind == "application" else ""
+            raise GpubenchError(f"The {kind} {name!r} is listed twice.{hint} List each once.")

@@ -1,0 +1,176 @@
+"""Measuring points one at a time: the journal, the device's lock and a worker that may die."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import json
+import math
+import platform
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+from gpubench.backends.runtime import Build
+from gpubench.engine import limits, standby
+from gpubench.engine.discovery import open_worker
+from gpubench.engine.journal import Journal
+from gpubench.engine.lock import exclusively
+from gpubench.engine.process import Cancelled, KilledFromOutside, Supervision, Worker
+from gpubench.measure.link import Phase, Task
+from gpubench.model.application import Outputs
+from gpubench.model.device import Device
+from gpubench.model.fingerprint import fingerprint
+from gpubench.model.labels import to_json
+from gpubench.model.program import Program
+from gpubench.model.protocol import Protocol
+from gpubench.model.record import Point, Record
+from gpubench.model.status import PointError, Status, blamed_on
+from gpubench.model.workload import Workload
+
+# A worker killed this often at one point is being killed for it, most likely for its memory.
+ATTEMPTS = 3
+# Other failures are cheap to find again, and may have been the machine's: it was out of memory.
+LASTING = (Status.WRONG, Status.BUILD_FAILED, Status.CRASHED, Status.TIMEOUT)
+
+
+class Session:
+    """The only way to a device. Use it from one thread, and close it."""
+
+    def __init__(self, journal: Journal | None = None) -> None:
+        self.supervision = Supervision()
+        self._journal = journal
+        self._worker: Worker | None = None
+        self._occupant: tuple[Device, int] | None = None
+        self._loaded: set[int] = set()
+        self._unusable: dict[Device, PointError] = {}
+        self._digests: dict[Workload, tuple[str, str]] = {}
+
+    def enrol(self, workload: Workload) -> None:
+        """Take a workload's fingerprint now, before the notebook can change what it refers to."""
+        if workload not in self._digests:
+            inputs = fingerprint(workload.given)[:16] if workload.given else ""
+            self._digests[workload] = fingerprint(workload.app) if self._journal else "", inputs
+
+    def measure(
+        self, point: Point, protocol: Protocol, *, screening: bool = False, cutoff: float = math.inf
+    ) -> Record:
+        """The point's record, from the journal if it is there. A bad point never raises."""
+        if self.supervision.stop.is_set():
+            raise Cancelled
+        self.enrol(point.workload)
+        try:
+            program, build = prepare(point, protocol)
+        except PointError as error:
+            return self._stamped(Record(status=error.status, message=str(error)), point, protocol)
+        key = self._key(point, protocol, build, screening)
+        record = self._journal.get(key) if self._journal else None
+        if record is None:
+            task = Task(point.config, build, protocol, screening, cutoff)
+            record, lasting = self._attempt(point, task)
+            self._stamped(record, point, protocol).source_hash = program.source_hash()
+            record.source = program.source
+            if self._journal and lasting:
+                self._journal.put(key, point, record)
+        record.source = sys.intern(program.source)  # thousands of records share one copy
+        return record
+
+    def compute(self, point: Point, protocol: Protocol) -> Outputs:
+        _, build = prepare(point, protocol)
+        return self._request("compute", point, Task(point.config, build, protocol))
+
+    def _attempt(self, point: Point, task: Task) -> tuple[Record, bool]:
+        """The outcome, and whether it is the point's own doing rather than the machine's."""
+        for _ in range(ATTEMPTS):
+            try:
+                record = self._request("measure", point, task)
+            except KilledFromOutside as error:
+                message = f"{error} That happened {ATTEMPTS} times: is the host out of memory?"
+                record = Record(status=error.status, message=message)
+            except PointError as error:
+                lasting = point.device not in self._unusable and error.status in LASTING
+                return Record(status=error.status, message=str(error)), lasting
+            else:
+                record.samples = np.asarray(record.samples)
+                return record, True
+        return record, False
+
+    def _request(self, method: str, point: Point, task: Task) -> Any:
+        deadlines = {
+            Phase.BUILD: task.protocol.build_timeout,
+            Phase.FIRST_LAUNCH: task.protocol.build_timeout,
+            Phase.SOLVE: limits.solve_timeout(point, task.protocol),
+        }
+        handle = id(point.workload)
+        with exclusively(point.device, self.supervision.stop):
+            worker = self._worker_for(point)
+            if handle not in self._loaded:
+                worker.call(self.supervision, "load", handle, point.workload)
+                self._loaded.add(handle)
+            return worker.call(self.supervision, method, handle, task, limits=deadlines)
+
+    def _worker_for(self, point: Point) -> Worker:
+        if failure := self._unusable.get(point.device):
+            raise PointError(failure.status, str(failure))
+        occupant = (point.device, point.repeat)
+        if self._worker is None or not self._worker.alive or occupant != self._occupant:
+            self._dismiss_worker()
+            try:
+                self._worker = open_worker(point.device, self.supervision, fresh=point.repeat > 0)
+            except PointError as error:
+                if not isinstance(error, KilledFromOutside):
+                    self._unusable[point.device] = error
+                raise
+            self._occupant, self._loaded = occupant, set()
+        return self._worker
+
+    def _dismiss_worker(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker is None or self._occupant is None:
+            return
+        with contextlib.suppress(PointError, Cancelled):
+            if worker.alive:
+                worker.call(self.supervision, "release")
+                standby.keep(worker, self._occupant[0])
+                return
+        worker.close()
+
+    def _key(self, point: Point, protocol: Protocol, build: Build, screening: bool) -> str:
+        device = point.device
+        parts = (
+            *self._digests[point.workload],
+            *(build.text, build.options, to_json(dict(sorted(point.config.items())))),
+            *(_described(dataclasses.replace(protocol, repeats=1)), point.repeat, screening),
+            *(point.labels.get("variant"), platform.node()),
+            *(device.name, device.driver, device.compute_units),
+        )
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def _stamped(self, record: Record, point: Point, protocol: Protocol) -> Record:
+        record.measured_at, record.host = time.time(), platform.node()
+        record.protocol = _described(protocol)
+        record.inputs_hash = self._digests[point.workload][1]
+        return record
+
+    def close(self) -> None:
+        self._dismiss_worker()
+        self.supervision.references.clear()
+        if self._journal:
+            self._journal.close()
+
+
+def prepare(point: Point, protocol: Protocol) -> tuple[Program, Build]:
+    """What to compile for a point, or the `PointError` that rules it out."""
+    with blamed_on("Working out the launch"):
+        if reason := limits.objection(point):
+            raise PointError(Status.INVALID, reason)
+        program = point.workload.app.program(point.config, point.device)
+        options = tuple(program.options)
+        return program, Build(program.text(), options, protocol.debug, protocol.fast_math)
+
+
+@functools.lru_cache(maxsize=16)
+def _described(protocol: Protocol) -> str:
+    return json.dumps(dataclasses.asdict(protocol))

@@ -1,0 +1,125 @@
+"""A benchmark: every point of a request, laid out on a grid."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import xarray as xr
+
+from gpubench.engine import limits
+from gpubench.engine.request import Entry, Request
+from gpubench.engine.session import Session
+from gpubench.measure.stopping import MAX_SAMPLES
+from gpubench.model.errors import GpubenchError
+from gpubench.model.labels import NOT_APPLICABLE, describe_point
+from gpubench.model.metric import Metric
+from gpubench.model.protocol import Protocol
+from gpubench.model.record import Point, Record
+from gpubench.model.status import Status
+from gpubench.model.units import over_limit, readable
+from gpubench.model.workload import Workload
+from gpubench.results.assembly import assemble
+from gpubench.results.layout import to_grid
+
+MAX_POINTS = 250_000
+# Besides its samples, which are held in the record, among the trials and on the grid.
+BYTES_PER_POINT = 4000
+BYTES_PER_SAMPLE = 3 * 8
+ANNOUNCE_SECONDS = 30.0
+
+
+class Sweep:
+    """See `Campaign`."""
+
+    def __init__(self, request: Request, protocol: Protocol, metrics: Sequence[Metric]) -> None:
+        self._protocol = protocol
+        self._metrics = metrics
+        self.workloads: Sequence[Workload] = [entry.workload for entry in request.entries]
+        swept = [name for entry in request.entries for name in entry.space.swept]
+        self._dimensions = [*request.dimensions, *dict.fromkeys(swept)]
+        self._dimensions += ["repeat"] * (protocol.repeats > 1)
+        _refuse_too_large(request, protocol)
+        self._points = list(self._plan(request))
+        self._records = [Record()] * len(self._points)
+        self.total = sum(point.objection is None for point in self._points)
+        self.done = 0
+        self.notices: Sequence[str] = self._long_points()
+
+    def _plan(self, request: Request) -> Iterator[Point]:
+        asked = {id(entry): list(_combinations(entry)) for entry in request.entries}
+        for repeat, device, entry in itertools.product(
+            range(self._protocol.repeats), request.devices, request.entries
+        ):
+            for values, objection in asked[id(entry)]:
+                yield entry.point(values, device, repeat, objection)
+
+    def _long_points(self) -> list[str]:
+        """The points that will take long, for the user to hear of before they start."""
+        notices = {}
+        for point in self._points:
+            if point.objection or (seconds := limits.expected_seconds(point)) < ANNOUNCE_SECONDS:
+                continue
+            if limits.objection(point) is None:
+                where = f"{point.labels['app']} ({describe_point(point.problem)})"
+                notices[where, point.device] = (
+                    f"{where} is estimated to take {readable(seconds, 's')} a solve on "
+                    f"{point.device.name}."
+                )
+        return list(notices.values())
+
+    def run(self, session: Session, report: Callable[[], None]) -> None:
+        for index in self._order():
+            point = self._points[index]
+            self._records[index] = session.measure(point, self._protocol)
+            if point.objection is None:
+                self.done += 1
+                report()
+
+    def _order(self) -> list[int]:
+        """Problem by problem, so that inputs are made once and rivals are timed close together."""
+        ranks: dict[Any, int] = {}
+
+        def rank(key: Any) -> int:
+            return ranks.setdefault(key, len(ranks))
+
+        def position(index: int) -> tuple[int, ...]:
+            point = self._points[index]
+            problem = point.workload.data_parameters(point.config)
+            swept = tuple(point.labels.get(name) for name in self._dimensions if name in problem)
+            return point.repeat, rank(point.device), rank(swept), rank(point.workload)
+
+        return sorted(range(len(self._points)), key=position)
+
+    def dataset(self) -> xr.Dataset:
+        trials = assemble(self._points, list(self._records), self._protocol, self._metrics)
+        gap = (Status.INVALID, "This version has no such point.")
+        return to_grid(trials, self._dimensions, gap=gap)
+
+
+def _combinations(entry: Entry) -> Iterator[tuple[dict[str, Any], str | None]]:
+    """Each combination of values, with the rule that excludes it."""
+    space = entry.space
+    valid = set(map(tuple, space.codes.tolist()))
+    for codes in itertools.product(*(range(len(values)) for values in space.values.values())):
+        point = {n: v[code] for (n, v), code in zip(space.values.items(), codes, strict=True)}
+        yield point, None if codes in valid else f"Ruled out: {space.rejection(point)}."
+
+
+def _refuse_too_large(request: Request, protocol: Protocol) -> None:
+    swept = {name for entry in request.entries for name in entry.space.swept}
+    cells = len(request.entries) * len(request.devices) * protocol.repeats
+    for name in swept:
+        values = (e.space.values.get(name, [NOT_APPLICABLE]) for e in request.entries)
+        cells *= len({repr(value) for value in itertools.chain(*values)})
+    advice = "Sweep fewer values, or search with gb.tune."
+    if cells > MAX_POINTS:
+        raise GpubenchError(
+            f"The sweep has {cells:,} points; the limit is {MAX_POINTS:,}. {advice}"
+        )
+    need = math.ceil(
+        cells * (BYTES_PER_POINT + BYTES_PER_SAMPLE * (protocol.samples or MAX_SAMPLES))
+    )
+    if need > limits.SMALL_FOOTPRINT and need > (room := limits.host_room()):
+        what = f"A sweep of {cells:,} points"
+        raise GpubenchError(f"{over_limit(what, need, room, 'the free memory')} {advice}")

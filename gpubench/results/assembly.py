@@ -1,0 +1,144 @@
+"""From points and their records to a Dataset of trials."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gpubench.model.calling import evaluate, named
+from gpubench.model.labels import NOT_APPLICABLE
+from gpubench.model.metric import STANDARD_METRICS, Metric
+from gpubench.model.protocol import Protocol
+from gpubench.model.record import Point, Record
+from gpubench.model.status import Status
+from gpubench.model.version import __version__
+from gpubench.results import schema
+from gpubench.results.schema import TRIAL
+
+DERIVED = [metric for metric in STANDARD_METRICS if metric.derive]
+RECORDED = [name for name in vars(Record()) if name in schema.NUMBERS | schema.FLAGS | schema.TEXTS]
+SPECIAL = (*schema.WITH_INTERVALS, "kernel_time", "launches")
+WHY_MISSING = {
+    "flops": "the workload does not count its operations",
+    "bandwidth": "the workload does not count both bytes_read and bytes_written",
+    **dict.fromkeys(
+        ("wall_time", "upload_time", "download_time"), "a search times transfers for finalists only"
+    ),
+}
+
+
+def assemble(
+    points: Sequence[Point],
+    records: Sequence[Record],
+    protocol: Protocol,
+    metrics: Sequence[Metric],
+) -> xr.Dataset:
+    """`metrics` are those asked for, which get a reason wherever they are missing."""
+    columns = _outcomes(records) | _provenance(points)
+    variables = {
+        name: ((TRIAL,), values, schema.attributes(name)) for name, values in columns.items()
+    }
+    kernels = list(dict.fromkeys(name for record in records for name in record.kernel_time))
+    ds = xr.Dataset(
+        variables | _inner_variables(records, kernels),
+        coords={
+            TRIAL: np.arange(len(points)),
+            "kernel": np.array(kernels, object),
+            **_labels(points, protocol),
+        },
+    )
+    ds = ds.assign(_own_metrics(points, columns, metrics))
+    return ds.assign(_reasons(ds, [metric.name for metric in metrics]))
+
+
+def _outcomes(records: Sequence[Record]) -> dict[str, np.ndarray]:
+    columns: dict[str, np.ndarray] = {}
+    for name in RECORDED:
+        values = [getattr(record, name) for record in records]
+        if name in schema.WITH_INTERVALS:
+            median, low, high = np.array(values, float).reshape(-1, 3).T
+            columns |= {name: median, f"{name}_low": low, f"{name}_high": high}
+        elif name in schema.TEXTS:
+            columns[name] = np.array(list(map(str, values)), object)
+        elif name not in SPECIAL:
+            columns[name] = np.array(values, bool if name in schema.FLAGS else float)
+    columns["verified"] = (columns["status"] == Status.OK.value) & (columns["check"] != "none")
+    return columns | {metric.name: evaluate(metric.derive, columns) for metric in DERIVED}
+
+
+def _provenance(points: Sequence[Point]) -> dict[str, np.ndarray]:
+    columns = {
+        "parameters": [point.request_json for point in points],
+        "problem": [point.problem_json for point in points],
+        "device_id": [point.device.id for point in points],
+        "device_kind": [point.device.kind for point in points],
+        "backend": [point.device.backend for point in points],
+        "driver": [point.device.driver for point in points],
+        "gpubench_version": [__version__] * len(points),
+    }
+    return {name: np.array(values, object) for name, values in columns.items()}
+
+
+def _inner_variables(records: Sequence[Record], kernels: list[str]) -> dict[str, Any]:
+    longest = max((len(record.samples) for record in records), default=0)
+    samples = np.full((len(records), longest), np.nan)
+    for row, record in zip(samples, records, strict=True):
+        row[: len(record.samples)] = record.samples
+    variables = {"time_samples": ((TRIAL, "sample"), samples, schema.attributes("time_samples"))}
+    for name in ("kernel_time", "launches"):
+        rows = [[getattr(r, name).get(kernel, np.nan) for kernel in kernels] for r in records]
+        values = np.array(rows, float).reshape(len(records), len(kernels))
+        variables[name] = ((TRIAL, "kernel"), values, schema.attributes(name))
+    return variables
+
+
+def _labels(points: Sequence[Point], protocol: Protocol) -> dict[str, Any]:
+    workloads = {point.workload for point in points}
+    problem = {name for workload in workloads for name in workload.problem_names}
+    tuning = {name for workload in workloads for name in workload.parameters} - problem
+    is_labelled = any(
+        "app_variant" in point.labels or "variant" in point.labels.keys() - point.config.keys()
+        for point in points
+    )
+    labels: dict[str, Any] = {}
+    for name in dict.fromkeys(name for point in points for name in point.labels):
+        values = schema.label_array(point.labels.get(name, NOT_APPLICABLE) for point in points)
+        role = "problem" if name in problem else "tuning" if name in tuning else None
+        role = "label" if name == "variant" and is_labelled else role
+        labels[name] = (TRIAL, values, {"role": role} if role else {})
+    labels["cache"] = (TRIAL, np.full(len(points), protocol.cache, object))
+    if protocol.repeats > 1:
+        labels["repeat"] = (TRIAL, np.array([point.repeat for point in points], int))
+    return labels
+
+
+def _own_metrics(
+    points: Sequence[Point], columns: dict[str, np.ndarray], chosen: Sequence[Metric]
+) -> dict[str, Any]:
+    """The metrics that applications define, such as the beamformer's real-time fraction."""
+    found = {m.name: (m, np.full(len(points), np.nan)) for m in chosen if m.name not in columns}
+    for index, point in enumerate(points):
+        for metric in point.workload.app.metrics:
+            if metric.name not in found:
+                found[metric.name] = metric, np.full(len(points), np.nan)
+            if columns["status"][index] == Status.OK.value and metric.derive:
+                names = named(metric.derive, [*columns, *point.config])
+                known = {n: columns[n][index] if n in columns else point.config[n] for n in names}
+                found[metric.name][1][index] = metric.derive(**known)
+    return {n: (TRIAL, values, schema.metric_attributes(m)) for n, (m, values) in found.items()}
+
+
+def _reasons(ds: xr.Dataset, metrics: Sequence[str]) -> dict[str, Any]:
+    reasons = {}
+    for name in metrics:
+        missing = (ds["status"].values == Status.OK.value) & ds[name].isnull().values
+        if missing.any():
+            why = WHY_MISSING.get(name, "the application does not define it")
+            text = np.where(missing, why, "").astype(object)
+            reasons[name + schema.REASON_SUFFIX] = (
+                TRIAL,
+                text,
+                {"long_name": f"why {name} is missing"},
+            )
+    return reasons

@@ -1,0 +1,129 @@
+"""Joining results, and turning trials into dimensions."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import xarray as xr
+
+from gpubench.model.errors import GpubenchError, GpubenchWarning
+from gpubench.model.labels import NOT_APPLICABLE
+from gpubench.model.status import Status
+from gpubench.results import schema
+from gpubench.results.layout import distinguishing, groups_of, to_grid, to_trials
+from gpubench.results.schema import TRIAL
+
+SHOULD_AGREE = ("source_hash", "inputs_hash", "driver", "host")
+
+
+def combine(datasets: Iterable[xr.Dataset]) -> xr.Dataset:
+    """Join results into one Dataset, with nothing lost.
+
+    A label that differs, such as the device, becomes a dimension. A point measured more than once
+    goes along `repeat`, and one measured nowhere is `pending`. Trials stay trials.
+    """
+    parts = [] if isinstance(datasets, xr.Dataset) else list(datasets)
+    if not parts or not all(isinstance(ds, xr.Dataset) and "parameters" in ds for ds in parts):
+        raise GpubenchError("combine takes a list of gpubench results, as in gb.combine([a, b]).")
+    trials = concatenate([to_trials(ds) for ds in parts])
+    dimensions = dict.fromkeys(name for ds in parts for name in schema.point_dimensions(ds))
+    if TRIAL in dimensions:
+        return trials
+    varying = [name for name in ("app", "device") if len(set(trials[name].values)) > 1]
+    return grid(
+        trials, [name for name in {**dict.fromkeys(varying), **dimensions} if name != "repeat"]
+    )
+
+
+def grid(trials: xr.Dataset, start: Sequence[str] = ()) -> xr.Dataset:
+    """Trials with a dimension for `start` and for every other label that tells them apart."""
+    dimensions = distinguishing(trials, start)
+    trials = _without_redundant(trials, groups_of(trials, dimensions))
+    cells = groups_of(trials, dimensions)
+    seen: Counter[int] = Counter()
+    repeats = []
+    for cell in cells.tolist():
+        repeats.append(seen[cell])
+        seen[cell] += 1
+    trials = trials.drop_vars("repeat", errors="ignore")
+    if any(repeats):
+        _warn_of_unlike_repeats(trials, dimensions)
+        trials, dimensions = trials.assign_coords(repeat=(TRIAL, repeats)), [*dimensions, "repeat"]
+    return to_grid(trials, dimensions, ordered=True)
+
+
+def _without_redundant(trials: xr.Dataset, cells: np.ndarray) -> xr.Dataset:
+    """Drop second copies of one measurement, and pending points that were measured elsewhere."""
+    pending = trials["status"].values == Status.PENDING.value
+    measured = set(cells[~pending].tolist())
+    seen, keep = set(), []
+    for index, (cell, moment) in enumerate(
+        zip(cells.tolist(), trials["measured_at"].values.tolist(), strict=True)
+    ):
+        # Other tools' files carry no moment, and their repeats are all kept.
+        key = (cell, "pending" if pending[index] else moment if moment == moment else -index)
+        if key not in seen and not (pending[index] and cell in measured):
+            keep.append(index)
+        seen.add(key)
+    return trials.isel({TRIAL: keep})
+
+
+def _warn_of_unlike_repeats(trials: xr.Dataset, dimensions: list[str]) -> None:
+    timed = trials.isel({TRIAL: trials["status"].values == Status.OK.value})
+    cells = groups_of(timed, dimensions).max(initial=0)
+    for name in SHOULD_AGREE:
+        if groups_of(timed, [*dimensions, name]).max(initial=0) > cells:
+            warnings.warn(
+                f"Some points were measured more than once with a different {name}, and now lie "
+                "along `repeat`. To keep them apart, label each Dataset first: "
+                "ds.assign_coords(version='old').",
+                GpubenchWarning,
+                stacklevel=4,
+            )
+
+
+def concatenate(parts: Sequence[xr.Dataset]) -> xr.Dataset:
+    """Lists of trials end to end. What one of them lacks is filled as a gap."""
+    kernels = list(dict.fromkeys(k for part in parts for k in part["kernel"].values.tolist()))
+    inner = {"kernel": len(kernels), "sample": max(part.sizes["sample"] for part in parts)}
+    names = dict.fromkeys(str(name) for part in parts for name in part.data_vars)
+    variables = {name: _joined(name, parts, kernels, inner) for name in names}
+    coords = {"kernel": xr.Variable("kernel", np.array(kernels, object))}
+    for name in dict.fromkeys(name for part in parts for name in schema.label_names(part)):
+        absent = 0 if name == "repeat" else NOT_APPLICABLE
+        labels = [
+            value
+            for part in parts
+            for value in (
+                part[name].values.tolist() if name in part else [absent] * part.sizes[TRIAL]
+            )
+        ]
+        attrs = next(part[name].attrs for part in parts if name in part)
+        coords[name] = xr.Variable(TRIAL, schema.label_array(labels), attrs)
+    coords[TRIAL] = xr.Variable(TRIAL, np.arange(sum(part.sizes[TRIAL] for part in parts)))
+    attrs = {key: value for part in reversed(parts) for key, value in part.attrs.items()}
+    return xr.Dataset(variables, coords, attrs)
+
+
+def _joined(
+    name: str, parts: Sequence[xr.Dataset], kernels: list[str], inner: dict[str, int]
+) -> xr.Variable:
+    holders = [part.variables[name] for part in parts if name in part]
+    model = holders[0]
+    if len(units := {holder.attrs.get("units") for holder in holders}) > 1:
+        raise GpubenchError(f"{name} has different units in these results: {units}. Convert one.")
+    dtype = np.result_type(*(holder.dtype for holder in holders))
+    blocks = []
+    for part in parts:
+        shape = (part.sizes[TRIAL], *(inner.get(str(d), model.sizes[d]) for d in model.dims[1:]))
+        if name in part and part[name].shape == shape and "kernel" not in model.dims:
+            blocks.append(part[name].values)
+            continue
+        block = schema.gap_filled(name, dtype, shape)
+        if name in part and "kernel" in model.dims:
+            block[:, [kernels.index(k) for k in part["kernel"].values.tolist()]] = part[name].values
+        elif name in part:
+            block[:, : part[name].shape[1]] = part[name].values
+        blocks.append(block)
+    return xr.Variable(model.dims, np.concatenate(blocks), model.attrs)

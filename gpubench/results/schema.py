@@ -1,0 +1,118 @@
+"""The Dataset's variables, and what stands in them where there is no point."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gpubench.model.metric import STANDARD_METRICS, Metric
+
+TRIAL = "trial"
+# These run within a point; every other dimension runs across points.
+INNER_DIMENSIONS = ("sample", "kernel")
+IDENTITY = ("app", "variant", "app_variant", "device", "cache", "repeat")
+WITH_INTERVALS = ("time", "span_time", "wall_time")
+REASON_SUFFIX = "_reason"
+
+NUMBERS = {
+    **{metric.name: (metric.units, metric.long_name) for metric in STANDARD_METRICS},
+    **{
+        f"{name}_{end}": ("s", f"{word} end of the 95% interval of {name}")
+        for name in WITH_INTERVALS
+        for end, word in (("low", "lower"), ("high", "upper"))
+    },
+    "time_samples": ("s", "samples of device time, in the order taken"),
+    "kernel_time": ("s", "device time by kernel"),
+    "launches": ("1", "launches in one solve"),
+    "operations": ("op", "operations in one solve"),
+    "bytes_read": ("B", "bytes read in one solve"),
+    "bytes_written": ("B", "bytes written in one solve"),
+    "footprint": ("B", "size of the device's buffers"),
+    "timer_floor": ("s", "reading for an empty kernel"),
+    "measured_at": ("s", "time of measurement since 1970 (UTC)"),
+}
+FLAGS = {
+    "verified": "the outputs passed a check",
+    "converged": "the interval met the noise target",
+    "near_timer_floor": "time is under ten times the timer's floor",
+}
+TEXTS = {
+    "status": "how the point ended",
+    "message": "why, in words",
+    "check": "how much of the output was checked",
+    "timer": "what measured the time",
+    "parameters": "the parameters that repeat the point (JSON)",
+    "problem": "the problem parameters (JSON)",
+    "protocol": "how it was measured (JSON)",
+    "device_id": "the device's id on its host",
+    "device_kind": "cpu or gpu",
+    "backend": "back end",
+    "driver": "driver",
+    "host": "host name",
+    "source": "kernel source",
+    "source_hash": "SHA-256 of the source, shortened",
+    "inputs_hash": "SHA-256 of the user's inputs, shortened",
+    "gpubench_version": "gpubench release",
+}
+SEARCH_VARIABLES = ("objective", "cost", "stage", "tied")
+SEL_KEYWORDS = ("indexers", "method", "tolerance", "drop")
+RESERVED = frozenset(
+    {
+        *NUMBERS,
+        *FLAGS,
+        *TEXTS,
+        *IDENTITY,
+        *INNER_DIMENSIONS,
+        *SEARCH_VARIABLES,
+        *SEL_KEYWORDS,
+        TRIAL,
+    }
+)
+TEXT_GAPS = {"status": "pending", "check": "none"}
+
+
+def attributes(name: str) -> dict[str, Any]:
+    if standard := next((m for m in STANDARD_METRICS if m.name == name), None):
+        return metric_attributes(standard)
+    if name in NUMBERS:
+        return dict(zip(("units", "long_name"), NUMBERS[name], strict=True))
+    return {"long_name": (FLAGS | TEXTS)[name]}
+
+
+def metric_attributes(metric: Metric) -> dict[str, Any]:
+    return {
+        "units": metric.units,
+        "long_name": metric.long_name,
+        "better": "higher" if metric.higher_is_better else "lower",
+        **({"time_exponent": metric.time_exponent} if metric.time_exponent else {}),
+    }
+
+
+def gap_filled(name: str, like: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    """An array of gaps for a variable: text stays text, and flags stay boolean."""
+    if like.kind == "b":
+        return np.zeros(shape, bool)
+    if like.kind in "iufc":
+        return np.full(shape, np.nan, np.result_type(like, np.float32))
+    return np.full(shape, TEXT_GAPS.get(name, ""), object)
+
+
+def label_array(values: Any) -> np.ndarray:
+    """Labels in one array without changing any: text is never cut, nor numbers turned to text."""
+    values = list(values)
+    kinds = {type(value) for value in values}
+    is_uniform = kinds in ({bool}, {int}, {float}, {int, float})
+    array = np.array(values, dtype=None if is_uniform else object)
+    return array if kinds != {int} or array.dtype.kind == "i" else np.array(values, object)
+
+
+def point_dimensions(ds: xr.Dataset) -> list[str]:
+    return [str(dimension) for dimension in ds["status"].dims]
+
+
+def label_names(ds: xr.Dataset) -> list[str]:
+    """The coordinates that describe a point: dimensions first."""
+    names = [*point_dimensions(ds), *map(str, ds.coords)]
+    return [
+        n for n in dict.fromkeys(names) if n in ds.coords and n not in (*INNER_DIMENSIONS, TRIAL)
+    ]

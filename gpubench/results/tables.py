@@ -1,0 +1,87 @@
+"""Results as rows: the one source of the numbers in tables and figures."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from gpubench.model.errors import unknown
+from gpubench.model.status import Status
+from gpubench.results import schema
+from gpubench.results.layout import groups_of, to_trials
+
+USUAL_METRICS = ("time", "flops", "bandwidth")
+OUTCOME = ("verified", "check", "converged", "near_timer_floor", "message")
+
+
+def numeric_names(ds: xr.Dataset) -> list[str]:
+    inner = set(schema.INNER_DIMENSIONS)
+    return [
+        str(n) for n, v in ds.data_vars.items() if v.dtype.kind in "fiu" and not inner & set(v.dims)
+    ]
+
+
+def table(
+    ds: xr.Dataset,
+    metrics: Sequence[str] | None = None,
+    *,
+    pooled: bool = False,
+    extra: Sequence[str] = (),
+) -> pd.DataFrame:
+    """A row for each point, in SI units: labels, status, metrics with intervals, and message.
+
+    `pooled` merges repeats: the median of their medians, within the range of their intervals.
+    A point that failed in any repeat is a failed one.
+    """
+    trials = to_trials(ds.drop_dims(schema.INNER_DIMENSIONS, errors="ignore"))
+    available = numeric_names(trials)
+    if metrics is None:
+        metrics = [*USUAL_METRICS, *(name for name in available if name not in schema.NUMBERS)]
+    columns = {name: trials[name].values for name in (*schema.label_names(trials), "status")}
+    for name in [metrics] if isinstance(metrics, str) else metrics:
+        if name not in available:
+            raise unknown("metric", name, available)
+        columns |= _with_interval(trials, name)
+    frame = pd.DataFrame(columns | {name: trials[name].values for name in (*OUTCOME, *extra)})
+    if not pooled:
+        return frame
+    labels = [name for name in schema.label_names(trials) if name != "repeat"]
+    return _pool(
+        frame.drop(columns="repeat", errors="ignore"), groups_of(trials, labels), available
+    )
+
+
+def _with_interval(trials: xr.Dataset, name: str) -> dict[str, np.ndarray]:
+    values = trials[name].values
+    if f"{name}_low" in trials:
+        low, high = trials[f"{name}_low"].values, trials[f"{name}_high"].values
+    elif exponent := trials[name].attrs.get("time_exponent"):
+        ratios = (trials[end].values / trials["time"].values for end in ("time_low", "time_high"))
+        low, high = np.sort([values * ratio**exponent for ratio in ratios], axis=0)
+    else:
+        return {name: values}
+    return {name: values, f"{name}_low": low, f"{name}_high": high}
+
+
+def _pool(frame: pd.DataFrame, groups: np.ndarray, metrics: Sequence[str]) -> pd.DataFrame:
+    if len(set(groups.tolist())) == len(frame):
+        return frame
+    # Each group is represented by a failure if it has one, and by a pending point only if all are.
+    precedence = frame["status"].map({Status.OK.value: 1, Status.PENDING.value: 2}).fillna(0)
+    leaders = precedence.groupby(groups).idxmin()
+    pooled = frame.loc[leaders].set_axis(leaders.index)
+    is_ok = frame["status"] == Status.OK.value
+    timed, timed_groups = frame[is_ok], groups[is_ok.to_numpy()]
+    stays_ok = pooled["status"] == Status.OK.value
+    for name in (n for n in frame if n in metrics and not n.endswith(("_low", "_high"))):
+        pooled[name] = timed[name].groupby(timed_groups).median().where(stays_ok)
+        for end, how in ((f"{name}_low", "min"), (f"{name}_high", "max")):
+            if end in frame:
+                bounds = timed[end].fillna(timed[name]).groupby(timed_groups)
+                known = (bounds.size() > 1) | timed[end].notna().groupby(timed_groups).any()
+                pooled[end] = bounds.agg(how).where(known).where(stays_ok)
+    for flag, how in (("converged", "all"), ("verified", "all"), ("near_timer_floor", "any")):
+        merged = timed[flag].groupby(timed_groups).agg(how).reindex(pooled.index, fill_value=False)
+        pooled[flag] = merged & stays_ok
+    return pooled.reset_index(drop=True)
