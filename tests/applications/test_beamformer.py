@@ -1,0 +1,140 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from support import QUICK, assert_all_verified, assert_caught, oclgrind_log
+
+import gpubench as gb
+from gpubench.applications import beamformer as module
+from gpubench.measure.comparison import verify
+from gpubench.model.parameter import Config
+from gpubench.model.status import PointError
+
+APP = gb.apps()["beamformer"]
+ODD = {"nantennas": 5, "nbeams": 19, "npol": 2, "naccumulate": 3, "nchannels": 2, "nchunks": 3}
+ODD |= {"nwarps_per_block": 7}
+
+
+class EmulatedDp4a(type(APP)):
+    """The dp4a kernel, which falls back on plain C where the instruction is missing."""
+
+    def objection(self, config, device):
+        return None
+
+
+def by_definition(voltages, weights, naccumulate):
+    v, w = (a[..., 0] + 1j * a[..., 1].astype(float) for a in (voltages, weights))
+    power = (abs(np.einsum("fbpa,ftpa->fbtp", w, v)) ** 2).sum(axis=3)
+    return power.reshape(*power.shape[:2], -1, naccumulate).sum(axis=3)
+
+
+def extreme_inputs(antennas=32):
+    """Every sign of full scale, including -128, whose negative is no int8."""
+    rng = np.random.default_rng(0)
+    voltages, weights = (
+        rng.choice(np.array([-128, 127], np.int8), (2, length, 2, antennas, 2))
+        for length in (48, 24)
+    )
+    voltages[:, :16], weights[:, :2] = -128, -128
+    return {"voltages": voltages, "weights": weights}
+
+
+def assert_right_at_full_scale(app, variant, device):
+    inputs = extreme_inputs()
+    power = gb.compute(app, {"variant": variant}, inputs=inputs, device=device)["power"]
+    assert (power.dtype, power.shape) == (np.float32, (2, 24, 3))
+    np.testing.assert_allclose(power, by_definition(**inputs, naccumulate=16), rtol=2e-6)
+
+
+@pytest.mark.parametrize("variant", ["baseline", "portable", "dp4a"])
+def test_full_scale_voltages_do_not_overflow(variant):
+    assert_right_at_full_scale(EmulatedDp4a(), variant, "cpu")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("variant", APP.variants)
+def test_full_scale_voltages_do_not_overflow_on_a_gpu(variant):
+    assert_right_at_full_scale(APP, variant, "gpu")
+
+
+def test_odd_shapes_and_group_sizes_are_right():
+    params = ODD | {"variant": ["baseline", "portable", "dp4a"], "warps": [1, 3]}
+    assert_all_verified(gb.run(EmulatedDp4a(), params, device="cpu", protocol=QUICK))
+
+
+@pytest.mark.gpu
+def test_odd_shapes_and_group_sizes_are_right_on_a_gpu():
+    params = ODD | {"variant": list(APP.variants), "nantennas": [5, 48, 128], "warps": [1, 3]}
+    assert_all_verified(gb.run(APP, params | {"nbeams": 83}, device="gpu", protocol=QUICK))
+
+
+def test_more_antennas_than_a_float_sums_exactly():
+    inputs = extreme_inputs(antennas=1024)
+    inputs = {name: array[:1, :16, :1] for name, array in inputs.items()}
+    power = gb.compute(APP, {"variant": "portable"}, inputs=inputs, device="cpu")["power"]
+    np.testing.assert_allclose(power, by_definition(**inputs, naccumulate=16), rtol=2e-6)
+
+
+def test_the_count_and_real_time_fraction_are_beanfarmers():
+    ds = gb.run(APP, ODD, protocol=QUICK)
+    samples = 7 * 3 * 3
+    assert ds.operations == (8 * 5 - 1) * 19 * samples * 2 * 2
+    np.testing.assert_allclose(ds.realtime_fraction, ds.time / (samples * 4096 / 856e6))
+
+
+def test_the_huge_preset_is_beanfarmers_default_shape():
+    defaults = {p.name: p.default for p in APP.parameters}
+    assert APP.presets["huge"].items() <= defaults.items()
+    assert module._samples(Config(defaults)) == 51_200
+
+
+def test_the_default_variant_is_the_best_that_the_device_has():
+    cpu, problem = gb.devices()[-1], Config(ODD)
+
+    def default_with(*features):
+        device = dataclasses.replace(cpu, kind="gpu", features=frozenset(features))
+        return APP.default_variant(problem, device)
+
+    assert default_with("dp4a", "mma_int8") == "tensor"
+    assert default_with("dp4a") == "dp4a"
+    assert APP.default_variant(problem, cpu) == "portable"
+
+
+def test_a_variant_that_the_device_lacks_is_invalid():
+    ds = gb.run(APP, ODD | {"variant": ["portable", "tensor"]}, device="cpu", protocol=QUICK)
+    assert ds.status.values.tolist() == ["ok", "invalid"]
+    assert "needs an NVIDIA GPU" in ds.message.sel(variant="tensor").item()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda v: v[:, :47], "47 samples, which naccumulate=16 does not divide"),
+        (lambda v: v[:1], "do not fit"),
+        (lambda v: v.astype(int) * 2, "is -256, which is not a finite int8"),
+    ],
+)
+def test_unusable_voltages_are_refused(change, message):
+    inputs = extreme_inputs()
+    with pytest.raises(gb.GpubenchError, match=message):
+        gb.compute(APP, inputs=inputs | {"voltages": change(inputs["voltages"])})
+
+
+def test_a_sampled_reference_catches_one_bad_element_anywhere(monkeypatch):
+    monkeypatch.setattr(module, "REFERENCE_WORK", 0)
+    inputs = APP.make_inputs(Config(ODD), np.random.default_rng(0))
+    power = by_definition(**inputs, naccumulate=3).astype(np.float32)
+    reference = APP.reference(Config(ODD), inputs)
+    assert verify({"power": power}, reference) == "sampled"
+    power[1, 7, 9] *= 1.01
+    with pytest.raises(PointError, match="summed over beams is wrong"):
+        verify({"power": power}, reference)
+
+
+def test_a_conjugated_product_is_caught():
+    assert_caught(APP, "convert_int16(rr - ii)", "convert_int16(rr + ii)")
+
+
+@pytest.mark.parametrize("variant", ["baseline", "portable", "dp4a"])
+def test_the_kernels_stay_in_bounds_and_do_not_race(variant):
+    assert oclgrind_log(EmulatedDp4a(), ODD | {"variant": variant, "nchunks": 1}) == ""

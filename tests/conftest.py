@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+
+import gpubench as gb
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not any(d.kind == "gpu" for d in gb.devices()):
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture
+def samples():
+    """The folder of other tools' real files, which the repository does not hold."""
+    folder = os.environ.get("GPUBENCH_SAMPLES")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("GPUBENCH_SAMPLES names no folder")
+    return Path(folder)
