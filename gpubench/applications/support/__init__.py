@@ -1,0 +1,1 @@
+"""Generators, tables and references that applications use."""
