@@ -186,7 +186,7 @@ def accepts_lanes(function: Callable[..., Any]) -> bool:
 
 
 def _outer_names(function: FunctionType) -> dict[str, Any]:
-    names = {**function.__builtins__, **function.__globals__}  # type: ignore[attr-defined]
+    names = {**function.__builtins__, **function.__globals__}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
             names[name] = cell.cell_contents

@@ -31,7 +31,7 @@ def identity(value: Any) -> Hashable:
     try:
         hash(value)
     except TypeError:
-        return (type(value), id(value))
+        return ("unhashable", id(value))
     return value
 
 
