@@ -7,7 +7,7 @@ from gpubench.model.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from gpubench.api.catalogue import apps, devices, metrics
-    from gpubench.api.files import combine, load, save
+    from gpubench.api.files import combine, load, recorded, save
     from gpubench.api.running import compute, run, start
     from gpubench.engine.job import Job
     from gpubench.model.application import Application, Counts, Expected
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _PUBLIC = {
     "api.catalogue": ("apps", "devices", "metrics"),
-    "api.files": ("combine", "load", "save"),
+    "api.files": ("combine", "load", "recorded", "save"),
     "api.running": ("compute", "run", "start"),
     "engine.job": ("Job",),
     "model.application": ("Application", "Counts", "Expected"),

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from browser import jupyterlab
 
 import gpubench as gb
 
@@ -18,3 +19,9 @@ def samples():
     if not folder or not Path(folder).is_dir():
         pytest.skip("GPUBENCH_SAMPLES names no folder")
     return Path(folder)
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    with jupyterlab(tmp_path_factory.mktemp("lab")) as started:
+        yield started

@@ -7,10 +7,11 @@ import xarray as xr
 
 import gpubench.api.accessor  # noqa: F401  registers `ds.gb`
 from gpubench.formats.netcdf import read_netcdf, write_netcdf
-from gpubench.model.errors import GpubenchError
+from gpubench.model.bundled import BUNDLED
+from gpubench.model.errors import GpubenchError, unknown
 from gpubench.results.joining import combine
 
-__all__ = ["combine", "load", "save"]
+__all__ = ["combine", "load", "recorded", "save"]
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
@@ -20,6 +21,14 @@ def save(ds: xr.Dataset, path: str | os.PathLike[str]) -> None:
     if not isinstance(ds, xr.Dataset):
         raise GpubenchError(f"save takes a Dataset and then a path, not a {type(ds).__name__}.")
     write_netcdf(ds, path)
+
+
+def recorded(name: str) -> xr.Dataset:
+    """Results that ship with gpubench, to explore without the device that gave them."""
+    files = {path.stem: path for path in sorted((BUNDLED / "data").glob("*.nc"))}
+    if name not in files:
+        raise unknown("recording", name, files)
+    return load(files[name])
 
 
 def load(path: str | os.PathLike[str]) -> xr.Dataset:

@@ -25,6 +25,7 @@ class Campaign(typing.Protocol):
     notices: Sequence[str]
     total: int
     done: int
+    share_done: float  # of the time that the whole run will take
 
     def run(self, session: Session, report: Callable[[], None]) -> None:
         """Measure the points, calling `report` after each."""
@@ -50,6 +51,8 @@ class Job:
         self._measuring = True
         self._finished = threading.Event()
         self._warned = False
+        self._cancelled = False
+        self._started = time.monotonic()
         for workload in campaign.workloads:
             session.enrol(workload)
         threading.Thread(target=self._run, name="gpubench job", daemon=True).start()
@@ -59,7 +62,7 @@ class Job:
             try:
                 self._campaign.run(self._session, lambda: self._observer(self))
             except Cancelled:
-                pass
+                self._cancelled = True
             except BaseException as error:
                 self._error = error
             self._session.close()
@@ -74,6 +77,17 @@ class Job:
     @property
     def running(self) -> bool:
         return self._measuring
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether `cancel` or an interrupt cut the run short."""
+        return self._cancelled
+
+    @property
+    def seconds_left(self) -> float | None:
+        """A rough estimate; None until the first point is done."""
+        share = self._campaign.share_done
+        return (time.monotonic() - self._started) * (1 - share) / share if share else None
 
     @property
     def error(self) -> BaseException | None:

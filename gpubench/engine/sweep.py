@@ -26,6 +26,7 @@ MAX_POINTS = 250_000
 # Besides its samples, which are held in the record, among the trials and on the grid.
 BYTES_PER_POINT = 4000
 BYTES_PER_SAMPLE = 3 * 8
+FEWEST_SOLVES = 6
 ANNOUNCE_SECONDS = 30.0
 
 
@@ -44,6 +45,7 @@ class Sweep:
         self._records = [Record()] * len(self._points)
         self.total = sum(point.objection is None for point in self._points)
         self.done = 0
+        self.share_done = 0.0
         self.notices: Sequence[str] = self._long_points()
 
     def _plan(self, request: Request) -> Iterator[Point]:
@@ -69,11 +71,14 @@ class Sweep:
         return list(notices.values())
 
     def run(self, session: Session, report: Callable[[], None]) -> None:
+        weights = [_weight(point, self._protocol) for point in self._points]
+        whole = sum(weights)
         for index in self._order():
             point = self._points[index]
             self._records[index] = session.measure(point, self._protocol)
             if point.objection is None:
                 self.done += 1
+                self.share_done += weights[index] / whole
                 report()
 
     def _order(self) -> list[int]:
@@ -95,6 +100,13 @@ class Sweep:
         trials = assemble(self._points, list(self._records), self._protocol, self._metrics)
         gap = (Status.INVALID, "This version has no such point.")
         return to_grid(trials, self._dimensions, gap=gap)
+
+
+def _weight(point: Point, protocol: Protocol) -> float:
+    """Roughly the seconds that a point will take: its budget, and the solves that it must have."""
+    return (
+        0 if point.objection else protocol.budget + FEWEST_SOLVES * limits.expected_seconds(point)
+    )
 
 
 def _combinations(entry: Entry) -> Iterator[tuple[dict[str, Any], str | None]]:

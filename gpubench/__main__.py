@@ -1,0 +1,3 @@
+from gpubench.cli.main import main
+
+main()

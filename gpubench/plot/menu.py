@@ -1,0 +1,31 @@
+"""`ds.gb.plot`: each method forwards to a figure's own module."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
+
+import xarray as xr
+from matplotlib.figure import Figure
+
+from gpubench.plot.scaling import scaling
+
+P = ParamSpec("P")
+
+
+def _method(
+    plot: Callable[Concatenate[xr.Dataset, P], Figure],
+) -> Callable[Concatenate[Any, P], Figure]:
+    @wraps(plot)
+    def method(self: "Plots", /, *args: P.args, **kwargs: P.kwargs) -> Figure:
+        return plot(self._ds, *args, **kwargs)
+
+    return method
+
+
+class Plots:
+    """Every plot returns its figure."""
+
+    def __init__(self, ds: xr.Dataset) -> None:
+        self._ds = ds
+
+    scaling = _method(scaling)

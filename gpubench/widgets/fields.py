@@ -1,0 +1,136 @@
+"""The controls that describe a run."""
+
+import ast
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import ipywidgets as w
+
+from gpubench.api.catalogue import device_problem, devices
+from gpubench.engine.discovery import no_device_advice
+from gpubench.model.errors import GpubenchError
+from gpubench.model.parameter import Parameter
+from gpubench.widgets.style import block
+
+MOST_TYPED_CHARACTERS = 10_000
+
+
+class Choices(w.VBox):
+    """Check boxes, of which some may be disabled with a reason."""
+
+    def __init__(self, on_change: Callable[[], None], *, stacked: bool = False) -> None:
+        self._on_change = on_change
+        self._boxes: dict[str, w.Checkbox] = {}
+        self._row = w.Box(layout={"flex_flow": "column" if stacked else "row wrap"})
+        self._notes = w.HTML()
+        super().__init__([self._row, self._notes])
+
+    @property
+    def chosen(self) -> list[str]:
+        return [name for name, box in self._boxes.items() if box.value and not box.disabled]
+
+    @chosen.setter
+    def chosen(self, names: Iterable[str]) -> None:
+        wanted = set(names)
+        for name, box in self._boxes.items():
+            box.value = name in wanted
+
+    def offer(self, hints: Mapping[str, str], chosen: Iterable[str] = ()) -> None:
+        """Show these options, with their tooltips. Those that were ticked stay so."""
+        ticked = (set(self.chosen) & hints.keys()) or set(chosen)
+        stale, self._boxes = self._boxes, {}
+        for name, hint in hints.items():
+            box = w.Checkbox(name in ticked, description=name, tooltip=hint, indent=False)
+            box.observe(lambda _: self._on_change(), "value")
+            self._boxes[name] = box
+        self._row.children = list(self._boxes.values())
+        for box in stale.values():
+            box.close()
+        self.disable({})
+
+    def disable(self, reasons: Mapping[str, str]) -> None:
+        """Disable just these options, and say why."""
+        for name, box in self._boxes.items():
+            box.disabled = name in reasons
+        self._notes.value = "".join(block(why, "note") for why in dict.fromkeys(reasons.values()))
+
+
+class DevicePicker(Choices):
+    """Each device is tried in the background, and disabled with advice if it cannot run."""
+
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        super().__init__(on_change, stacked=True)
+        try:
+            self._devices, advice = list(devices()), no_device_advice()
+        except GpubenchError as error:
+            self._devices, advice = [], str(error)
+        hints = {d.name: f"{d.id}: {d.kind}, {d.driver}" for d in self._devices}
+        self.offer(hints, chosen=list(hints)[:1])
+        if not hints:
+            self._notes.value = block(advice, "error")
+        self.checker = threading.Thread(target=self._check, daemon=True)
+
+    def _check(self) -> None:
+        reasons = {}
+        for device in self._devices:
+            if problem := device_problem(device):
+                reasons[device.name] = problem
+                self.disable(reasons)
+                working = [d.name for d in self._devices if d.name not in reasons]
+                self.chosen = self.chosen or working[:1]
+                self._on_change()
+
+
+class ParameterFields(w.VBox):
+    """A text field for each parameter. Commas separate the values to sweep."""
+
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        super().__init__()
+        self._on_change = on_change
+        self.fields: dict[str, w.Text] = {}
+
+    def offer(self, parameters: Iterable[Parameter], initial: Mapping[str, Any]) -> None:
+        stale, self.fields = self.fields, {}
+        for parameter in parameters:
+            values = ", ".join(map(str, parameter.values))
+            field = w.Text(
+                _spelled(initial[parameter.name]) if parameter.name in initial else "",
+                description=parameter.name,
+                placeholder=f"e.g. {values}" if values else parameter.description,
+                tooltip=parameter.description,
+                layout={"width": "auto", "margin": "1px 2px"},
+                style={"description_width": "118px"},
+            )
+            field.observe(lambda _: self._on_change(), "value")
+            self.fields[parameter.name] = field
+        self.children = list(self.fields.values())
+        for field in stale.values():
+            field.close()
+
+    def typed(self) -> list[str]:
+        return [name for name, field in self.fields.items() if field.value.strip(" ,")]
+
+    def values(self) -> dict[str, Any]:
+        """A list where several values were typed, and the value itself where one was."""
+        return {name: _parsed(name, self.fields[name].value) for name in self.typed()}
+
+
+def _spelled(value: Any) -> str:
+    return ", ".join(map(repr, value)) if isinstance(value, list | range) else repr(value)
+
+
+def _parsed(name: str, text: str) -> Any:
+    if len(text) > MOST_TYPED_CHARACTERS:
+        raise GpubenchError(f"{name} has over {MOST_TYPED_CHARACTERS:,} characters. Use gb.run.")
+    values = _literal(f"[{text.strip().strip('[]')}]")
+    if not isinstance(values, list):
+        values = [_literal(word) for word in text.replace(",", " ").split()]
+    return values if len(values) != 1 else values[0]
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return text
