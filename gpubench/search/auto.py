@@ -1,6 +1,7 @@
 """The default search: expected improvement under a Gaussian process."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -18,10 +19,10 @@ LEADERS = 4
 RANDOM_CANDIDATES = 1000
 # Further candidates change up to three parameters of the leader.
 LEAPS = 600
-# Telling bad from very bad wastes the model, so this share of the points counts as equally bad.
-FLATTENED = 0.5
 # The weights are fitted again whenever the results have grown by one part in this many.
 REFIT = 8
+# After this many results without a new best, every other step is a detour away from it.
+STALL = 10
 # The model's uncertainty is scaled by each of these in turn, to explore and then to refine.
 DARING = (1.5, 1.5, 0.3)
 # One more ask may be outstanding for every so many results, as each then matters less.
@@ -37,9 +38,7 @@ def merits(costs: np.ndarray) -> np.ndarray:
     """
     places = 1 + np.searchsorted(np.sort(costs), costs)
     worked = np.isfinite(costs)
-    cutoff = 2 + (1 - FLATTENED) * worked.sum()
-    scores = (1 - np.log(places) / math.log(cutoff)).clip(min=0)
-    return np.where(worked, scores, 0)
+    return np.where(worked, 1 - np.log(places) / math.log(2 + worked.sum()), 0)
 
 
 class Auto(Remembering):
@@ -71,31 +70,57 @@ class Auto(Remembering):
         self._neighbours = Neighbours(space)
         self._model = GaussianProcess(self._features.groups, self._features.prior)
         self._threads = ThreadpoolController()
-        self._next_fit = 0
+        self._next_fit = self._rescored_at = 0
         self._near: dict[int, np.ndarray] = {}
 
     def choose(self) -> int:
         if self._exhaustive:
             return self.spent
-        leaders = self.best(LEADERS)
-        if self.spent < RANDOM_STARTS or not leaders:
+        if self.spent < RANDOM_STARTS or not self.best(1):
             return self.random_unasked()
         # BLAS threads would gain nothing at this size, and disturb a CPU that is being timed.
         with self._threads.limit(limits=1):
-            return self._most_promising(leaders)
+            return self._most_promising()
 
-    def _most_promising(self, leaders: list[int]) -> int:
+    def rescore(self, costs: Mapping[int, float]) -> None:
+        super().rescore(costs)
+        self._rescored_at = len(self.costs)
+
+    def _most_promising(self) -> int:
         indices, targets = self._training_set()
-        candidates = self._candidates(leaders)
+        axis = self._axis_to_leave(indices, targets)
+        best = indices[np.argmax(targets)]
+        rivals = np.flatnonzero(self._differs(indices, best, axis) & (targets > 0))
+        leaders = rivals[np.argsort(-targets[rivals], kind="stable")[:LEADERS]]
+        candidates = self._candidates(indices[leaders].tolist())
+        candidates = candidates[self._differs(candidates, best, axis)]
         if not len(candidates) or not np.ptp(targets):
             return self.random_unasked()
         points = self._features(np.array([*indices, *self.pending]))
         if len(self.costs) >= self._next_fit:
             self._model.fit(points[: len(targets)], targets)
             self._next_fit = len(self.costs) + max(1, len(self.costs) // REFIT)
-        daring = DARING[self.spent % len(DARING)]
-        gains = self._model.improvement(points, targets, self._features(candidates), daring)
+        bar, daring = targets[leaders[0]], DARING[self.spent % len(DARING)]
+        gains = self._model.improvement(points, targets, self._features(candidates), bar, daring)
         return int(candidates[np.argmax(gains)])
+
+    def _axis_to_leave(self, indices: np.ndarray, targets: np.ndarray) -> int | None:
+        """On a detour, a parameter whose best value is ruled out; otherwise None.
+
+        The choice favours those on which the leaders agree, as a second optimum hides there.
+        """
+        stalled = len(self.costs) - max(list(self.costs).index(self.best(1)[0]), self._rescored_at)
+        if stalled < STALL or self.spent % 2:
+            return None
+        order = np.argsort(-targets, kind="stable")
+        codes = self.space.codes[indices[order[targets[order] > 0]]]
+        places = (codes != codes[0]).argmax(axis=0)  # the rank of the first with another value
+        return int(self.rng.choice(len(places), p=places / places.sum())) if places.any() else None
+
+    def _differs(self, indices: np.ndarray, best: int, axis: int | None) -> np.ndarray:
+        if axis is None:
+            return np.ones(len(indices), dtype=bool)
+        return self.space.codes[indices, axis] != self.space.codes[best, axis]
 
     def _training_set(self) -> tuple[np.ndarray, np.ndarray]:
         indices = np.fromiter(self.costs, dtype=np.intp, count=len(self.costs))

@@ -11,7 +11,7 @@ from gpubench.model.space import Space
 # With more values than this, a parameter's values are not told apart one by one.
 MOST_CATEGORIES = 64
 # What each kind of feature weighs before there is evidence: smooth trends count the most.
-PRIOR_WEIGHTS = {"rank": 0.3, "product": 0.3, "flag": 0.1, "power": 0.05, "category": 0.03}
+PRIOR_WEIGHTS = {"rank": 0.3, "product": 0.3, "flag": 0.1, "power": 0.05, "category": 0.05}
 
 
 def is_numeric(values: tuple) -> bool:

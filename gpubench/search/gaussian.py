@@ -7,7 +7,7 @@ from scipy import optimize, special
 from scipy.linalg import lapack
 
 # Spread of the log-normal priors on the weights and the noise.
-PRIOR_SPREAD = 1.5
+PRIOR_SPREAD = 1.3
 # The share of variance that is expected to be noise, and the least that keeps the algebra stable.
 PRIOR_NOISE = 0.001
 LEAST_NOISE = 1e-4
@@ -74,9 +74,14 @@ class GaussianProcess:
         return loss + surprise @ surprise / 2, gradient + surprise / PRIOR_SPREAD
 
     def improvement(
-        self, points: np.ndarray, targets: np.ndarray, candidates: np.ndarray, daring: float
+        self,
+        points: np.ndarray,
+        targets: np.ndarray,
+        candidates: np.ndarray,
+        bar: float,
+        daring: float,
     ) -> np.ndarray:
-        """How far each candidate is expected to rise above the highest target.
+        """How far each candidate is expected to rise above `bar`.
 
         Rows of `points` beyond the targets are still being measured: they lower the uncertainty
         around them, and leave the mean as it is. `daring` scales that uncertainty.
@@ -90,7 +95,7 @@ class GaussianProcess:
         whitened = cross @ whitener.T.astype(np.float32)
         unexplained = 1 - np.einsum("ij,ij->i", whitened, whitened).astype(float)
         spread = np.sqrt(variance * unexplained.clip(min=1e-6)) * daring
-        lead = (mean + whitened[:, :known] @ residuals.astype(np.float32) - targets.max()) / spread
+        lead = (mean + whitened[:, :known] @ residuals.astype(np.float32) - bar) / spread
         return spread * (lead * special.ndtr(lead) + np.exp(-(lead**2) / 2) / math.sqrt(math.tau))
 
 

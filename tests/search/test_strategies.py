@@ -98,8 +98,13 @@ def test_auto_goes_on_past_the_points_its_model_holds(monkeypatch):
 
 def test_auto_takes_parameters_with_many_values():
     space = Space({"a": range(5000), "b": [1, 2]})
-    search = Driver("auto", space, 30).run(lambda index: 100 + abs(space[index]["a"] - 3210))
-    assert min(search.costs.values()) < 120
+    misses = np.abs(space.codes[:, 0].astype(int) - 3210)
+
+    def mean_miss(name):
+        searches = (Driver(name, space, 30, seed).run(misses.__getitem__) for seed in range(10))
+        return np.mean([min(search.costs.values()) for search in searches])
+
+    assert mean_miss("auto") < mean_miss("random") / 2
 
 
 def test_the_models_gradient_matches_finite_differences():
