@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +27,20 @@ def read_sparse(name: str, value: Any) -> scipy.sparse.csr_array:
         return _checked(name, np.lib.format.open_memmap(path, mode="r") if is_npy else _read(path))
 
 
-def _read(path: Path) -> Any:
+def read_text(path: Path) -> bytes:
+    """A plain or gzipped file's text, without a byte-order mark."""
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-        content = file.read(MAX_TEXT_BYTES + 1)
+        try:
+            content = file.read(MAX_TEXT_BYTES + 1)
+        except zlib.error as error:
+            raise ValueError(f"its compressed data are damaged ({error})") from error
     if len(content) > MAX_TEXT_BYTES:
         raise ValueError(f"its text is over the limit of {MAX_TEXT_BYTES:,} bytes")
-    content = content.removeprefix(codecs.BOM_UTF8).strip() + b"\n"
+    return content.removeprefix(codecs.BOM_UTF8)
+
+
+def _read(path: Path) -> Any:
+    content = read_text(path).strip() + b"\n"
     rows, _, entries, layout, field, _ = scipy.io.mminfo(io.BytesIO(content))
     require_room(
         f"A matrix of {rows:,} rows and {entries:,} entries", BYTES_PER_ENTRY * (rows + entries)
