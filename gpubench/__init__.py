@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 from gpubench.model.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from gpubench import strategies
     from gpubench.api.catalogue import apps, devices, metrics
     from gpubench.api.files import combine, load, recorded, save
     from gpubench.api.running import compute, run, start
+    from gpubench.api.tuning import forget, tune
     from gpubench.engine.job import Job
     from gpubench.model.application import Application, Counts, Expected
     from gpubench.model.arguments import In, InOut, Local, Out, Scratch
@@ -25,6 +27,7 @@ _PUBLIC = {
     "api.catalogue": ("apps", "devices", "metrics"),
     "api.files": ("combine", "load", "recorded", "save"),
     "api.running": ("compute", "run", "start"),
+    "api.tuning": ("forget", "tune"),
     "engine.job": ("Job",),
     "model.application": ("Application", "Counts", "Expected"),
     "model.arguments": ("In", "InOut", "Local", "Out", "Scratch"),
@@ -39,10 +42,14 @@ _PUBLIC = {
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
 
-__all__ = list(_HOMES)
+_SUBMODULES = ("strategies",)
+
+__all__ = [*_HOMES, *_SUBMODULES]
 
 
 def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"gpubench.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gpubench' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"gpubench.{_HOMES[name]}"), name)

@@ -25,3 +25,11 @@ def samples():
 def lab(tmp_path_factory):
     with jupyterlab(tmp_path_factory.mktemp("lab")) as started:
         yield started
+
+
+@pytest.fixture(scope="session", autouse=True)
+def nothing_remembered(tmp_path_factory):
+    """Tests neither see nor change the configurations that the user has had remembered."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        yield

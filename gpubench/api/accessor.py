@@ -27,6 +27,10 @@ class Accessor:
         """The winning parameters, ready for `gb.run`. With `by`, a dict of them by those labels."""
         return ranking.best(self._ds, by, metric)
 
+    def pareto(self, metrics: Sequence[str] | None = None) -> xr.Dataset:
+        """The trials that no rival beats in both metrics: by default, the search's objectives."""
+        return ranking.pareto(self._ds, metrics)
+
     def sel(self, **labels: Any) -> xr.Dataset:
         """The points with these parameter values, in either layout."""
         return layout.select(self._ds, labels)

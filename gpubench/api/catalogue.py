@@ -7,7 +7,7 @@ import pandas as pd
 
 from gpubench.applications.catalogue import bundled
 from gpubench.engine import discovery, standby
-from gpubench.engine.lock import exclusively
+from gpubench.engine.lock import holding
 from gpubench.engine.process import Supervision
 from gpubench.model.application import Application
 from gpubench.model.device import Device
@@ -66,7 +66,7 @@ def device_problem(device: Device) -> str | None:
     if device not in _working:
         supervision = Supervision()
         try:
-            with exclusively(device, supervision.stop):
+            with holding(device.physical, supervision.stop):
                 standby.keep(discovery.open_worker(device, supervision), device)
         except PointError as error:
             return str(error)

@@ -145,8 +145,7 @@ class FloydWarshall(Application):
         if config.variant != "tuned":
             return {"block": 16, "simd": False}
         simd = config.get("simd", device.kind == "cpu")
-        fills_a_gpu = config.n >= 3072 and config.bits == 32 and not simd
-        return {"block": 128 if fills_a_gpu else 64 if config.n > 512 else 32, "simd": simd}
+        return {"block": 64 if config.n > 512 else 32, "simd": simd}
 
     def objection(self, config: Config, device: Device) -> str | None:
         if config.bits not in DTYPES:

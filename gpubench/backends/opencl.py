@@ -101,8 +101,9 @@ class OpenCL:
         log = str(error).partition(">:\n")[2].partition("\n(options: ")[0].strip()
         return f"The build failed:\n{log or error}"
 
-    def binary(self, module: Module) -> bytes:
-        return bytes(module.program.binaries[0])
+    def binary(self, module: Module) -> bytes | None:
+        # PoCL would compile a slower, generic form of every kernel for it.
+        return None if self._is_pocl else bytes(module.program.binaries[0])
 
     @_reporting_faults
     def allocate(self, nbytes: int) -> Any:

@@ -36,8 +36,8 @@ class Runtime(typing.Protocol):
     def build(self, build: Build, binary: bytes | None = None) -> Any:
         """Compile a module, or load what `binary` gave for the same build."""
 
-    def binary(self, module: Any) -> bytes:
-        """The compiled form, for another process to load."""
+    def binary(self, module: Any) -> bytes | None:
+        """The compiled form for another process; None where the driver's cache serves better."""
 
     def allocate(self, nbytes: int) -> Any: ...
 

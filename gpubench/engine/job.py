@@ -23,9 +23,17 @@ class Campaign(typing.Protocol):
 
     workloads: Sequence[Workload]
     notices: Sequence[str]
-    total: int
-    done: int
-    share_done: float  # of the time that the whole run will take
+    mishaps: list[str]
+
+    @property
+    def total(self) -> int: ...
+
+    @property
+    def done(self) -> int: ...
+
+    @property
+    def share_done(self) -> float:
+        """Of the time that the whole run will take."""
 
     def run(self, session: Session, report: Callable[[], None]) -> None:
         """Measure the points, calling `report` after each."""
@@ -125,7 +133,7 @@ class Job:
         if self._error is not None:
             raise self._failure(self._error) from self._error
         results = self.partial()
-        for finding in [] if self._warned else findings(results):
+        for finding in [] if self._warned else [*findings(results), *self._campaign.mishaps]:
             warnings.warn(finding, GpubenchWarning, stacklevel=3)
         self._warned = True
         return results

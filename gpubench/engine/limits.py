@@ -1,10 +1,13 @@
 """What can be said of a point before a worker sees it: whether it fits, and how long it takes."""
 
+from collections.abc import Iterable
+
 import psutil
 
+from gpubench.model.labels import describe_point
 from gpubench.model.protocol import Protocol
 from gpubench.model.record import Point
-from gpubench.model.units import over_limit
+from gpubench.model.units import over_limit, readable
 
 # The host holds the inputs, the reference and two downloads; a CPU device, its buffers as well.
 HOST_COPIES = {"gpu": 3, "cpu": 5}
@@ -14,6 +17,7 @@ DEFAULT_TIMEOUT = 60.0
 TIMEOUT_MARGIN = 30
 # A cautious figure for what a GPU is worth in CPU cores.
 GPU_CORES = 50
+ANNOUNCE_SECONDS = 10.0
 
 
 def objection(point: Point) -> str | None:
@@ -50,3 +54,17 @@ def expected_seconds(point: Point) -> float:
 
 def solve_timeout(point: Point, protocol: Protocol) -> float:
     return protocol.timeout or max(DEFAULT_TIMEOUT, TIMEOUT_MARGIN * expected_seconds(point))
+
+
+def announcements(points: Iterable[Point]) -> list[str]:
+    """The problems that will take long, for the user to hear of before they start."""
+    found = {}
+    for point in points:
+        seconds = 0 if point.objection else expected_seconds(point)
+        if seconds >= ANNOUNCE_SECONDS and objection(point) is None:
+            where = f"{point.labels['app']} ({describe_point(point.problem)})"
+            found[where, point.device] = (
+                f"{where} is estimated to take {readable(seconds, 's')} for each of a few solves "
+                f"on {point.device.name}."
+            )
+    return list(found.values())

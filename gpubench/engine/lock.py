@@ -9,17 +9,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpubench.engine.process import Cancelled
-from gpubench.model.device import Device
 
 RETRY_SECONDS = 0.05
 
 
 @contextmanager
-def exclusively(device: Device, stop: threading.Event) -> Iterator[None]:
-    """The system releases the lock when its holder dies, so none is ever stale."""
-    descriptor = _open(Path(tempfile.gettempdir(), f"gpubench-{device.physical}.lock"))
+def holding(physical: str, stop: threading.Event, *, shared: bool = False) -> Iterator[None]:
+    """Compilers share the CPU with each other, but not with a measurement.
+
+    The system releases the lock when its holder dies, so none is ever stale.
+    """
+    descriptor = _open(Path(tempfile.gettempdir(), f"gpubench-{physical}.lock"))
     try:
-        while not _acquired(descriptor):
+        while not _acquired(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
             if stop.wait(RETRY_SECONDS):
                 raise Cancelled
         yield
@@ -40,9 +42,9 @@ def _open(path: Path) -> int:
         return descriptor
 
 
-def _acquired(descriptor: int) -> bool:
+def _acquired(descriptor: int, mode: int) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

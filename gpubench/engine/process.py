@@ -165,12 +165,15 @@ class Worker:
         status = Status.BUILD_FAILED if self._phase is Phase.BUILD else Status.CRASHED
         return (KilledFromOutside if -code in OUTSIDE_SIGNALS else PointError)(status, message)
 
-    def close(self) -> None:
+    def kill(self) -> None:
         """End the worker and whatever it started, such as a linker."""
-        if self._pipe.closed:
-            return
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        if self._pipe.closed:
+            return
+        self.kill()
         try:
             self._process.wait(REAP_SECONDS)
         except subprocess.TimeoutExpired:

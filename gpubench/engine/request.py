@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cloudpickle
 
 from gpubench.applications.catalogue import find_applications
+from gpubench.engine import remembered
 from gpubench.engine.discovery import select
 from gpubench.model.application import CUSTOM, Application
 from gpubench.model.device import Device
@@ -15,6 +16,7 @@ from gpubench.model.errors import GpubenchError, unknown
 from gpubench.model.kernel import Kernel
 from gpubench.model.labels import label
 from gpubench.model.one_launch import KernelWorkload, OneLaunch
+from gpubench.model.parameter import Config
 from gpubench.model.record import Point
 from gpubench.model.space import Space
 from gpubench.model.workload import Workload
@@ -28,6 +30,7 @@ class Entry:
     workload: Workload
     space: Space
     labels: Mapping[str, str]
+    tuned: Mapping[remembered.Key, Mapping[str, Any]] = field(default_factory=dict)
 
     def point(
         self,
@@ -37,11 +40,29 @@ class Entry:
         objection: str | None = None,
     ) -> Point:
         config, request = self.workload.resolve(asked, device)
+        if tuned := self._remembered(config, asked, device):
+            config, request = self.workload.resolve({**tuned, **asked}, device)
         labels = {name: label(value) for name, value in config.items()}
         if "variant" in self.labels and "variant" in labels:
             labels["app_variant"] = labels.pop("variant")
         labels = {**self.labels, "device": device.name, **labels}
-        return Point(self.workload, device, config, request, labels, repeat, objection)
+        return Point(self.workload, device, config, request, labels, repeat, objection, bool(tuned))
+
+    def _remembered(
+        self, config: Config, asked: Mapping[str, Any], device: Device
+    ) -> Mapping[str, Any]:
+        """A winner holds only as a whole, so it is not mixed with values that were asked for."""
+        workload = self.workload
+        if not self.tuned or asked.keys() - {*workload.problem_names, "variant"}:
+            return {}
+        key = remembered.key_of(workload.app.name, device.name, workload.problem_of(config))
+        tuned = self.tuned.get(key, {})
+        try:
+            for name, value in tuned.items():
+                workload.accept(name, value)
+        except GpubenchError:  # the application has changed since
+            return {}
+        return tuned if asked.get("variant") in (None, tuned.get("variant")) else {}
 
 
 @dataclass(frozen=True)
@@ -53,7 +74,9 @@ class Request:
     dimensions: tuple[str, ...]
 
 
-def read_request(what: Any, params: Any, device: Any, inputs: Any) -> Request:
+def read_request(
+    what: Any, params: Any, device: Any, inputs: Any, *, recall: bool = True
+) -> Request:
     """Check all that can be checked before anything runs."""
     if inputs is not None and not isinstance(inputs, Mapping):
         raise GpubenchError(f"inputs must be a dict by name, not {type(inputs).__name__}.")
@@ -69,6 +92,8 @@ def read_request(what: Any, params: Any, device: Any, inputs: Any) -> Request:
         _refuse_repeats("application", [entry.labels["app"] for entry in entries])
     if not entries:
         raise GpubenchError("There is nothing to run: give at least one workload.")
+    if recall and (tuned := remembered.recall()):
+        entries = [replace(entry, tuned=tuned) for entry in entries]
     several = isinstance(device, list | tuple)
     devices = [select(each) for each in (device if several else [device])]
     if not devices:
@@ -91,7 +116,7 @@ def _as_space(params: Any) -> Space:
     return params if isinstance(params, Space) else Space({} if params is None else params)
 
 
-def _joined(shared: Any, own: Any) -> Space:
+def joined(shared: Any, own: Any) -> Space:
     """A version's parameters over the shared ones, under the rules of both."""
     parts = [_as_space(shared), _as_space(own)]
     if isinstance(shared, Space) and (both := parts[0].values.keys() & parts[1].values.keys()):
@@ -120,14 +145,14 @@ def _labelled(name: Any, version: Any, params: Any, inputs: Any) -> Entry:
         )
     if isinstance(version, tuple) and len(version) == 2:
         version, own = version
-        space = _joined(params, own)
+        space = joined(params, own)
     if "variant" in space.swept:
         raise GpubenchError(f"{name!r} sweeps `variant`. Give each variant a label of its own.")
     workload, *others = _named(version)
     if others:
         raise GpubenchError(f"{version!r} names several applications; a label takes one.")
     entry = _entry(workload, space, inputs)
-    return Entry(entry.workload, entry.space, {**entry.labels, "variant": name})
+    return replace(entry, labels={**entry.labels, "variant": name})
 
 
 def _entry(what: Application | Kernel, space: Space, inputs: Any) -> Entry:

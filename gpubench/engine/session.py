@@ -15,9 +15,10 @@ import numpy as np
 
 from gpubench.backends.runtime import Build
 from gpubench.engine import limits, standby
+from gpubench.engine.builders import Builders, pool_size
 from gpubench.engine.discovery import open_worker
 from gpubench.engine.journal import Journal
-from gpubench.engine.lock import exclusively
+from gpubench.engine.lock import holding
 from gpubench.engine.process import Cancelled, KilledFromOutside, Supervision, Worker
 from gpubench.measure.link import Phase, Task
 from gpubench.model.application import Outputs
@@ -43,6 +44,8 @@ class Session:
         self.supervision = Supervision()
         self._journal = journal
         self._worker: Worker | None = None
+        self._builders: Builders | None = None
+        self._anticipated: Build | None = None
         self._occupant: tuple[Device, int] | None = None
         self._loaded: set[int] = set()
         self._unusable: dict[Device, PointError] = {}
@@ -54,18 +57,52 @@ class Session:
             inputs = fingerprint(workload.given)[:16] if workload.given else ""
             self._digests[workload] = fingerprint(workload.app) if self._journal else "", inputs
 
-    def measure(
-        self, point: Point, protocol: Protocol, *, screening: bool = False, cutoff: float = math.inf
-    ) -> Record:
-        """The point's record, from the journal if it is there. A bad point never raises."""
+    def check_stop(self) -> None:
         if self.supervision.stop.is_set():
             raise Cancelled
+
+    def anticipate(self, point: Point, protocol: Protocol, screening: bool) -> bool:
+        """Start building a point that will be measured soon. False if it will be refused."""
+        self.check_stop()
+        try:
+            _, build = prepare(point, protocol)
+        except PointError:
+            return False
+        key = self._key(point, protocol, build, screening, 0)
+        if self._journal and self._journal.get(key):
+            return True
+        # The first build is left to the measuring worker, which has to start anyway.
+        if self._anticipated not in (None, build):
+            self._builders = self._builders or Builders(point.device, pool_size(point.device))
+            self._builders.submit(build, protocol.build_timeout)
+        self._anticipated = build
+        return True
+
+    def dismiss_builders(self) -> None:
+        builders, self._builders, self._anticipated = self._builders, None, None
+        if builders:
+            builders.close()
+
+    def measure(
+        self,
+        point: Point,
+        protocol: Protocol,
+        *,
+        screening: bool = False,
+        cutoff: float = math.inf,
+        turn: int = 0,
+    ) -> Record:
+        """The point's record, from the journal if it is there. A bad point never raises.
+
+        `turn` tells apart measurements of one point that are each meant to be taken.
+        """
+        self.check_stop()
         self.enrol(point.workload)
         try:
             program, build = prepare(point, protocol)
         except PointError as error:
             return self._stamped(Record(status=error.status, message=str(error)), point, protocol)
-        key = self._key(point, protocol, build, screening)
+        key = self._key(point, protocol, build, screening, turn)
         record = self._journal.get(key) if self._journal else None
         if record is None:
             task = Task(point.config, build, protocol, screening, cutoff)
@@ -85,6 +122,9 @@ class Session:
         """The outcome, and whether it is the point's own doing rather than the machine's."""
         for _ in range(ATTEMPTS):
             try:
+                if self._builders and not task.prebuilt:
+                    prebuilt = self._builders.take(task.build, self.supervision.stop)
+                    task = dataclasses.replace(task, prebuilt=prebuilt)
                 record = self._request("measure", point, task)
             except KilledFromOutside as error:
                 message = f"{error} That happened {ATTEMPTS} times: is the host out of memory?"
@@ -104,7 +144,7 @@ class Session:
             Phase.SOLVE: limits.solve_timeout(point, task.protocol),
         }
         handle = id(point.workload)
-        with exclusively(point.device, self.supervision.stop):
+        with holding(point.device.physical, self.supervision.stop):
             worker = self._worker_for(point)
             if handle not in self._loaded:
                 worker.call(self.supervision, "load", handle, point.workload)
@@ -137,12 +177,14 @@ class Session:
                 return
         worker.close()
 
-    def _key(self, point: Point, protocol: Protocol, build: Build, screening: bool) -> str:
+    def _key(
+        self, point: Point, protocol: Protocol, build: Build, screening: bool, turn: int
+    ) -> str:
         device = point.device
         parts = (
             *self._digests[point.workload],
             *(build.text, build.options, to_json(dict(sorted(point.config.items())))),
-            *(_described(dataclasses.replace(protocol, repeats=1)), point.repeat, screening),
+            *(_described(dataclasses.replace(protocol, repeats=1)), point.repeat, screening, turn),
             *(point.labels.get("variant"), platform.node()),
             *(device.name, device.driver, device.compute_units),
         )
@@ -155,6 +197,7 @@ class Session:
         return record
 
     def close(self) -> None:
+        self.dismiss_builders()
         self._dismiss_worker()
         self.supervision.references.clear()
         if self._journal:

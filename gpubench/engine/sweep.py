@@ -12,12 +12,12 @@ from gpubench.engine.request import Entry, Request
 from gpubench.engine.session import Session
 from gpubench.measure.stopping import MAX_SAMPLES
 from gpubench.model.errors import GpubenchError
-from gpubench.model.labels import NOT_APPLICABLE, describe_point
+from gpubench.model.labels import NOT_APPLICABLE
 from gpubench.model.metric import Metric
 from gpubench.model.protocol import Protocol
 from gpubench.model.record import Point, Record
 from gpubench.model.status import Status
-from gpubench.model.units import over_limit, readable
+from gpubench.model.units import over_limit
 from gpubench.model.workload import Workload
 from gpubench.results.assembly import assemble
 from gpubench.results.layout import to_grid
@@ -27,7 +27,6 @@ MAX_POINTS = 250_000
 BYTES_PER_POINT = 4000
 BYTES_PER_SAMPLE = 3 * 8
 FEWEST_SOLVES = 6
-ANNOUNCE_SECONDS = 30.0
 
 
 class Sweep:
@@ -46,7 +45,11 @@ class Sweep:
         self.total = sum(point.objection is None for point in self._points)
         self.done = 0
         self.share_done = 0.0
-        self.notices: Sequence[str] = self._long_points()
+        self.notices: Sequence[str] = [
+            *limits.announcements(self._points),
+            *_remembered_notices(self._points),
+        ]
+        self.mishaps: list[str] = []
 
     def _plan(self, request: Request) -> Iterator[Point]:
         asked = {id(entry): list(_combinations(entry)) for entry in request.entries}
@@ -55,20 +58,6 @@ class Sweep:
         ):
             for values, objection in asked[id(entry)]:
                 yield entry.point(values, device, repeat, objection)
-
-    def _long_points(self) -> list[str]:
-        """The points that will take long, for the user to hear of before they start."""
-        notices = {}
-        for point in self._points:
-            if point.objection or (seconds := limits.expected_seconds(point)) < ANNOUNCE_SECONDS:
-                continue
-            if limits.objection(point) is None:
-                where = f"{point.labels['app']} ({describe_point(point.problem)})"
-                notices[where, point.device] = (
-                    f"{where} is estimated to take {readable(seconds, 's')} a solve on "
-                    f"{point.device.name}."
-                )
-        return list(notices.values())
 
     def run(self, session: Session, report: Callable[[], None]) -> None:
         weights = [_weight(point, self._protocol) for point in self._points]
@@ -100,6 +89,15 @@ class Sweep:
         trials = assemble(self._points, list(self._records), self._protocol, self._metrics)
         gap = (Status.INVALID, "This version has no such point.")
         return to_grid(trials, self._dimensions, gap=gap)
+
+
+def _remembered_notices(points: Sequence[Point]) -> list[str]:
+    apps = dict.fromkeys(point.labels["app"] for point in points if point.remembered)
+    return [
+        f"{app} uses a remembered configuration where `remembered` is set. "
+        f"gb.forget({app!r}) goes back to the defaults."
+        for app in apps
+    ]
 
 
 def _weight(point: Point, protocol: Protocol) -> float:

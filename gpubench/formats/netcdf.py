@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from gpubench.formats.atomic import replacing
+from gpubench.model.atomic import replacing
 from gpubench.model.errors import GpubenchError
 
 # 1: variables as they are, and the manifest described above.

@@ -40,7 +40,7 @@ class Task:
     protocol: Protocol
     screening: bool = False
     cutoff: float = math.inf
-    prebuilt: tuple[bytes, float] | None = None  # a binary, and the seconds that it took
+    prebuilt: tuple[bytes | None, float] | None = None  # a binary, and the seconds it took
 
 
 class Link:

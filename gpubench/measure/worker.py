@@ -9,9 +9,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from gpubench.backends.registry import list_devices
+from gpubench.backends.registry import list_devices, open_device
+from gpubench.backends.runtime import Build, Runtime
 from gpubench.measure.bench import Bench
-from gpubench.measure.link import Link, Task
+from gpubench.measure.link import Link, Phase, Task
 from gpubench.model.application import Outputs
 from gpubench.model.device import Device
 from gpubench.model.fingerprint import INSTALLED
@@ -28,6 +29,7 @@ class Requests:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._started = time.time()
+        self._compiler: Runtime | None = None
         self._workloads: dict[int, Workload] = {}
 
     def devices(self) -> list[Device]:
@@ -46,6 +48,14 @@ class Requests:
 
     def compute(self, handle: int, task: Task) -> Outputs:
         return self.bench.compute(self._workloads[handle], task)
+
+    def build(self, device: Device, build: Build) -> tuple[bytes | None, float]:
+        """Compile for another worker, which gets the binary or finds it in the driver's cache."""
+        self._compiler = self._compiler or open_device(device)
+        self._link.enter(Phase.BUILD)
+        started = time.perf_counter()
+        binary = self._compiler.binary(self._compiler.build(build))
+        return binary, time.perf_counter() - started
 
     def release(self) -> None:
         self._workloads.clear()

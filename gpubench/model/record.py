@@ -29,6 +29,7 @@ class Point:
     labels: Mapping[str, Any]
     repeat: int = 0
     objection: str | None = None
+    remembered: bool = False
 
     @property
     def problem(self) -> Config:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from gpubench.model.calling import evaluate, named
+from gpubench.model.calling import evaluate
 from gpubench.model.labels import NOT_APPLICABLE
 from gpubench.model.metric import STANDARD_METRICS, Metric
 from gpubench.model.protocol import Protocol
@@ -19,12 +19,12 @@ from gpubench.results.schema import TRIAL
 DERIVED = [metric for metric in STANDARD_METRICS if metric.derive]
 RECORDED = [name for name in vars(Record()) if name in schema.NUMBERS | schema.FLAGS | schema.TEXTS]
 SPECIAL = (*schema.WITH_INTERVALS, "kernel_time", "launches")
+POINT_NUMBERS = [
+    n for n in RECORDED if n in schema.NUMBERS and n not in ("kernel_time", "launches")
+]
 WHY_MISSING = {
     "flops": "the workload does not count its operations",
     "bandwidth": "the workload does not count both bytes_read and bytes_written",
-    **dict.fromkeys(
-        ("wall_time", "upload_time", "download_time"), "a search times transfers for finalists only"
-    ),
 }
 
 
@@ -48,7 +48,7 @@ def assemble(
             **_labels(points, protocol),
         },
     )
-    ds = ds.assign(_own_metrics(points, columns, metrics))
+    ds = ds.assign(_own_metrics(points, records, metrics))
     return ds.assign(_reasons(ds, [metric.name for metric in metrics]))
 
 
@@ -77,7 +77,10 @@ def _provenance(points: Sequence[Point]) -> dict[str, np.ndarray]:
         "driver": [point.device.driver for point in points],
         "gpubench_version": [__version__] * len(points),
     }
-    return {name: np.array(values, object) for name, values in columns.items()}
+    remembered = np.array([point.remembered for point in points], bool)
+    return {n: np.array(values, object) for n, values in columns.items()} | {
+        "remembered": remembered
+    }
 
 
 def _inner_variables(records: Sequence[Record], kernels: list[str]) -> dict[str, Any]:
@@ -113,20 +116,29 @@ def _labels(points: Sequence[Point], protocol: Protocol) -> dict[str, Any]:
     return labels
 
 
+def point_values(point: Point, record: Record) -> dict[str, Any]:
+    """An `ok` point's parameters and metrics, those that its application defines included."""
+    values = {name: getattr(record, name) for name in POINT_NUMBERS}
+    values |= {name: values[name].median for name in schema.WITH_INTERVALS} | point.config
+    for metric in (*DERIVED, *point.workload.app.metrics):
+        values[metric.name] = evaluate(metric.derive or np.nan, values)
+    return values
+
+
 def _own_metrics(
-    points: Sequence[Point], columns: dict[str, np.ndarray], chosen: Sequence[Metric]
+    points: Sequence[Point], records: Sequence[Record], chosen: Sequence[Metric]
 ) -> dict[str, Any]:
     """The metrics that applications define, such as the beamformer's real-time fraction."""
-    found = {m.name: (m, np.full(len(points), np.nan)) for m in chosen if m.name not in columns}
-    for index, point in enumerate(points):
-        for metric in point.workload.app.metrics:
-            if metric.name not in found:
-                found[metric.name] = metric, np.full(len(points), np.nan)
-            if columns["status"][index] == Status.OK.value and metric.derive:
-                names = named(metric.derive, [*columns, *point.config])
-                known = {n: columns[n][index] if n in columns else point.config[n] for n in names}
-                found[metric.name][1][index] = metric.derive(**known)
-    return {n: (TRIAL, values, schema.metric_attributes(m)) for n, (m, values) in found.items()}
+    workloads = dict.fromkeys(point.workload for point in points)
+    metrics = [*chosen, *(metric for workload in workloads for metric in workload.app.metrics)]
+    own = {metric.name: metric for metric in metrics if metric.name not in schema.NUMBERS}
+    columns = {name: np.full(len(points), np.nan) for name in own}
+    for index, (point, record) in enumerate(zip(points, records, strict=True)):
+        if point.workload.app.metrics and record.status is Status.OK:
+            values = point_values(point, record)
+            for metric in point.workload.app.metrics:
+                columns[metric.name][index] = values[metric.name]
+    return {name: (TRIAL, columns[name], schema.metric_attributes(m)) for name, m in own.items()}
 
 
 def _reasons(ds: xr.Dataset, metrics: Sequence[str]) -> dict[str, Any]:

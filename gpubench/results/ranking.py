@@ -1,24 +1,58 @@
-"""Which configuration won."""
+"""Which configuration won, which tie with it, and which are worth a trade-off."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
-from gpubench.model.errors import GpubenchError, unknown
+from gpubench.model.errors import GpubenchError, GpubenchWarning, unknown
 from gpubench.model.labels import NOT_APPLICABLE, from_json
 from gpubench.model.status import Status
 from gpubench.results import schema
 from gpubench.results.findings import commonest_failure
+from gpubench.results.layout import groups_of, to_trials
+from gpubench.results.schema import TRIAL
 from gpubench.results.tables import table
+
+
+def objectives_of(ds: xr.Dataset) -> list[str]:
+    """What the search behind these results optimised; `time` if there was none."""
+    labels = set(ds["objective"].values.ravel().tolist()) - {""} if "objective" in ds else set()
+    return labels.pop().split(",") if len(labels) == 1 else ["time"]
+
+
+def sign_of(ds: xr.Dataset, metric: str) -> int:
+    """Multiplied by this, lower is better."""
+    return -1 if ds[metric].attrs.get("better") == "higher" else 1
+
+
+def separate_labels(ds: xr.Dataset) -> list[str]:
+    """The labels in which points must agree to be rivals."""
+    labels = schema.label_names(ds)
+    problem = [name for name in labels if ds[name].attrs.get("role") == "problem"]
+    # Labelled versions do one job, whatever their kernels are called.
+    apart = [*([] if _is_labelled(ds) else ["app"]), "device", "cache"]
+    return [name for name in (*apart, *problem) if name in labels]
+
+
+def _is_labelled(ds: xr.Dataset) -> bool:
+    return "variant" in ds.coords and ds["variant"].attrs.get("role") == "label"
 
 
 def best(
     ds: xr.Dataset, by: str | Sequence[str] | None = None, metric: str | None = None
 ) -> dict[Any, Any]:
     """The winning parameters; with `by`, a dict of them keyed by those labels' values."""
-    metric = metric or "time"
+    objectives = objectives_of(ds)
+    if metric is None and len(objectives) > 1:
+        raise GpubenchError(
+            f"This search had two objectives, so no one point is best. See ds.gb.pareto(), or "
+            f"choose: best(metric={objectives[0]!r})."
+        )
+    metric = metric or objectives[0]
     names = [by] if isinstance(by, str) else list(by or ())
     rows = table(ds, [metric], pooled=True, extra=["parameters"])
     for name in names:
@@ -27,32 +61,90 @@ def best(
     rows = rows[rows["status"] == Status.OK.value]
     if rows.empty:
         raise GpubenchError(f"No point is ok, so none is best. {commonest_failure(ds)}")
-    if rows[metric].isna().all():
-        raise GpubenchError(f"No point has a value of {metric}. Rank by another metric.")
-    descending = ds[metric].attrs.get("better") == "higher"
     rows = rows.dropna(subset=metric)
+    if rows.empty:
+        raise GpubenchError(f"No point has a value of {metric}. Rank by another metric.")
+    if objectives != [metric]:
+        rows = rows.drop(columns=["finalist", "tied"], errors="ignore")
     if not names:
-        return _winner(ds, rows, metric, descending, names)
+        return _winner(ds, rows, metric, names)
     groups = rows.groupby(by if isinstance(by, str) else names, sort=False)
-    return {key: _winner(ds, group, metric, descending, names) for key, group in groups}
+    return {key: _winner(ds, group, metric, names) for key, group in groups}
 
 
-def _winner(
-    ds: xr.Dataset, rows: pd.DataFrame, metric: str, descending: bool, by: list[str]
-) -> dict[str, Any]:
-    is_labelled = "variant" in ds.coords and ds["variant"].attrs.get("role") == "label"
-    problem = [name for name in schema.label_names(ds) if ds[name].attrs.get("role") == "problem"]
-    # Labelled versions are rivals at one job, whatever their kernels are called.
-    separate = ["device", "cache", *problem, *([] if is_labelled else ["app"])]
-    if varying := [name for name in separate if name in rows and _varies(rows[name])]:
-        wanted = [*by, *varying]
+def _winner(ds: xr.Dataset, rows: pd.DataFrame, metric: str, by: list[str]) -> dict[str, Any]:
+    if varying := [name for name in separate_labels(ds) if _varies(rows[name])]:
+        wanted = [*by, *(name for name in varying if _splits(rows, varying, name))]
         raise GpubenchError(
             f"These points differ in {', '.join(varying)}, so they are not rivals. Select one, or "
             f"ask for a winner of each: best(by={wanted[0] if len(wanted) == 1 else wanted!r})."
         )
-    row = rows.loc[rows[metric].idxmax() if descending else rows[metric].idxmin()]
-    return from_json(row["parameters"]) | ({"variant": row["variant"]} if is_labelled else {})
+    row = rows.loc[_leader(rows, metric, sign_of(ds, metric))]
+    if "tied" in rows and row["tied"] and (others := rows["tied"].sum() - 1):
+        message = f"The winner is statistically tied with {others} other(s): see `ds.tied`."
+        warnings.warn(message, GpubenchWarning, stacklevel=4)
+    return from_json(row["parameters"]) | ({"variant": row["variant"]} if _is_labelled(ds) else {})
+
+
+def _leader(rows: pd.DataFrame, metric: str, sign: int) -> Any:
+    """Where there were finals, a trial that was only screened cannot win on its luck."""
+    if "finalist" in rows and rows["finalist"].any():
+        rows = rows[rows["finalist"]]
+    return (sign * rows[metric]).idxmin()
 
 
 def _varies(labels: pd.Series) -> bool:
     return len(set(labels.tolist()) - {NOT_APPLICABLE}) > 1
+
+
+def _splits(rows: pd.DataFrame, names: list[str], name: str) -> bool:
+    """Whether `name` tells apart points that the names before it do not."""
+    before = names[: names.index(name)]
+    return not before or rows.groupby(before, sort=False)[name].nunique().max() > 1
+
+
+def tied(trials: xr.Dataset) -> np.ndarray:
+    """The trials that cannot be told from their winner, and that winner if there are any."""
+    result = np.zeros(trials.sizes[TRIAL], bool)
+    metric, *others = objectives_of(trials)
+    if others or not result.size:
+        return result
+    rows, sign = table(trials, [metric]), sign_of(trials, metric)
+    if f"{metric}_low" not in rows:
+        return result
+    # In signed terms: how good each could be, and how bad.
+    good, bad = (sign * rows[f"{metric}_{end}"] for end in ("low", "high")[::sign])
+    if rows["finalist"].any():  # a few screening samples give an interval too wide to mean a tie
+        good = good.where(rows["finalist"], sign * rows[metric])
+    rows["_contest"] = groups_of(trials, separate_labels(trials))
+    for _, rivals in rows.dropna(subset=metric).groupby("_contest"):
+        close = rivals.index[good[rivals.index] <= bad[_leader(rivals, metric, sign)]]
+        result[close] = len(close) > 1
+    return result
+
+
+def non_dominated(costs: np.ndarray) -> np.ndarray:
+    """For rows of two costs, whether no other row is as good in both and better in one."""
+    distinct, position = np.unique(costs, axis=0, return_inverse=True)
+    lowest_before = np.minimum.accumulate(np.r_[np.inf, distinct[:-1, 1]])
+    return (distinct[:, 1] < lowest_before)[position.ravel()]
+
+
+def pareto(ds: xr.Dataset, metrics: Sequence[str] | None = None) -> xr.Dataset:
+    """The trials that no rival beats in both metrics, best in the first one first."""
+    names = objectives_of(ds) if metrics is None else list(metrics)
+    if isinstance(metrics, str) or len(names) != 2:
+        raise GpubenchError(
+            "A Pareto front needs two metrics, as in pareto(['time', 'footprint'])."
+        )
+    trials = to_trials(ds)
+    rows = table(trials, names)
+    costs = np.column_stack([sign_of(ds, name) * rows[name] for name in names])
+    usable = (rows["status"] == Status.OK.value).to_numpy() & np.isfinite(costs).all(axis=1)
+    contests = groups_of(trials, separate_labels(trials))
+    front = []
+    for contest in np.unique(contests[usable]):
+        rivals = np.flatnonzero(usable & (contests == contest))
+        kept = rivals[non_dominated(costs[rivals])]
+        front += kept[np.argsort(costs[kept, 0], kind="stable")].tolist()
+    return trials.isel({TRIAL: np.array(front, np.intp)})

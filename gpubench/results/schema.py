@@ -33,6 +33,7 @@ NUMBERS = {
 }
 FLAGS = {
     "verified": "the outputs passed a check",
+    "remembered": "the tuning parameters are a remembered search's",
     "converged": "the interval met the noise target",
     "near_timer_floor": "time is under ten times the timer's floor",
 }
@@ -54,7 +55,15 @@ TEXTS = {
     "inputs_hash": "SHA-256 of the user's inputs, shortened",
     "gpubench_version": "gpubench release",
 }
-SEARCH_VARIABLES = ("objective", "cost", "stage", "tied")
+SEARCH_VARIABLES: dict[str, tuple[type, dict[str, str]]] = {
+    "objective": (object, {"long_name": "what the search optimised"}),
+    "search_strategy": (object, {"long_name": "strategy"}),
+    "search_seed": (float, {"units": "1", "long_name": "the strategy's seed"}),
+    "search_step": (float, {"units": "1", "long_name": "evaluations"}),
+    "search_note": (object, {"long_name": "how the search ended"}),
+    "finalist": (bool, {"long_name": "measured again, in turns with the other leaders"}),
+    "tied": (bool, {"long_name": "statistically tied for the win"}),
+}
 SEL_KEYWORDS = ("indexers", "method", "tolerance", "drop")
 RESERVED = frozenset(
     {

@@ -13,6 +13,8 @@ from gpubench.results.layout import groups_of, to_trials
 
 USUAL_METRICS = ("time", "flops", "bandwidth")
 OUTCOME = ("verified", "check", "converged", "near_timer_floor", "message")
+POOLED_FLAGS = {"converged": "all", "verified": "all"}
+POOLED_FLAGS |= dict.fromkeys(("near_timer_floor", "finalist", "tied"), "any")
 
 
 def numeric_names(ds: xr.Dataset) -> list[str]:
@@ -37,12 +39,14 @@ def table(
     trials = to_trials(ds.drop_dims(schema.INNER_DIMENSIONS, errors="ignore"))
     available = numeric_names(trials)
     if metrics is None:
-        metrics = [*USUAL_METRICS, *(name for name in available if name not in schema.NUMBERS)]
+        described = schema.NUMBERS.keys() | schema.SEARCH_VARIABLES.keys()
+        metrics = [*USUAL_METRICS, *(name for name in available if name not in described)]
     columns = {name: trials[name].values for name in (*schema.label_names(trials), "status")}
     for name in [metrics] if isinstance(metrics, str) else metrics:
         if name not in available:
             raise unknown("metric", name, available)
         columns |= _with_interval(trials, name)
+    extra = [*(name for name in ("finalist", "tied") if name in trials), *extra]
     frame = pd.DataFrame(columns | {name: trials[name].values for name in (*OUTCOME, *extra)})
     if not pooled:
         return frame
@@ -81,7 +85,7 @@ def _pool(frame: pd.DataFrame, groups: np.ndarray, metrics: Sequence[str]) -> pd
                 bounds = timed[end].fillna(timed[name]).groupby(timed_groups)
                 known = (bounds.size() > 1) | timed[end].notna().groupby(timed_groups).any()
                 pooled[end] = bounds.agg(how).where(known).where(stays_ok)
-    for flag, how in (("converged", "all"), ("verified", "all"), ("near_timer_floor", "any")):
+    for flag, how in ((flag, how) for flag, how in POOLED_FLAGS.items() if flag in frame):
         merged = timed[flag].groupby(timed_groups).agg(how).reindex(pooled.index, fill_value=False)
         pooled[flag] = merged & stays_ok
     return pooled.reset_index(drop=True)

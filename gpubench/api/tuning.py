@@ -1,0 +1,158 @@
+"""tune."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import xarray as xr
+
+from gpubench.api.catalogue import chosen_metrics, known_metrics
+from gpubench.api.running import Params, Progress, Store, checked_protocol, launch
+from gpubench.engine import remembered
+from gpubench.engine.job import Job
+from gpubench.engine.objective import Objectives
+from gpubench.engine.remembered import forget
+from gpubench.engine.replay import Replay
+from gpubench.engine.request import read_request
+from gpubench.engine.search import Method, Search
+from gpubench.model.errors import GpubenchError, GpubenchWarning
+from gpubench.model.kernel import Kernel
+from gpubench.model.labels import from_json
+from gpubench.model.metric import Metric
+from gpubench.model.protocol import Protocol
+from gpubench.model.space import Space
+from gpubench.model.status import Status
+from gpubench.results import schema
+from gpubench.results.assembly import POINT_NUMBERS
+from gpubench.results.ranking import best
+from gpubench.results.tables import numeric_names
+
+__all__ = ["forget", "start_tuning", "tune"]
+
+
+def tune(
+    what: Any,
+    params: Params = None,
+    *,
+    strategy: Any = "auto",
+    budget: Any = None,
+    objective: Any = "time",
+    seed: int = 0,
+    remember: bool = False,
+    device: Any = "auto",
+    metrics: Sequence[str] = ("time",),
+    inputs: Mapping[str, Any] | None = None,
+    protocol: Protocol | None = None,
+    store: Store = None,
+    progress: Progress = None,
+) -> xr.Dataset:
+    """Search for the best tuning parameters, within each problem and device.
+
+    what: as for `run`; or a Dataset, whose recorded points are then searched with no device.
+    params: as for `run`. If it sweeps none of an application's tuning parameters, the
+        application's own suggestions are searched.
+    strategy: "auto", "full", "random", "annealing", "pso" or "genetic"; or an object, from
+        `gb.strategies` or the user's own.
+    budget: for each search, a count, a fraction of the space or a time such as "30s". By
+        default 100 evaluations, or the whole space for "full".
+    objective: a metric, in its natural direction; a function of the metrics and parameters that
+        it names, minimised; or a list of two, for a Pareto front.
+    seed: fixes the strategy's choices.
+    remember: have later runs of the application use the winner for this device and problem.
+
+    The other arguments are those of `run`. The result has a `trial` for each point tried, in
+    order, and `ds.gb.best()` gives the winner.
+    """
+    if remember:
+        _check_rememberable(what, objective)
+    job = start_tuning(
+        what,
+        params,
+        strategy=strategy,
+        budget=budget,
+        objective=objective,
+        seed=seed,
+        device=device,
+        metrics=metrics,
+        inputs=inputs,
+        protocol=protocol,
+        store=store,
+        progress=progress,
+    )
+    results = job.result()
+    if remember and not job.cancelled:
+        remember_winners(results)
+    return results
+
+
+def start_tuning(
+    what: Any,
+    params: Params = None,
+    *,
+    strategy: Any = "auto",
+    budget: Any = None,
+    objective: Any = "time",
+    seed: int = 0,
+    device: Any = "auto",
+    metrics: Sequence[str] = ("time",),
+    inputs: Mapping[str, Any] | None = None,
+    protocol: Protocol | None = None,
+    store: Store = None,
+    progress: Progress = None,
+) -> Job:
+    """Like `tune`, in the background."""
+    if isinstance(what, xr.Dataset):
+        if device != "auto" or any(each is not None for each in (inputs, protocol, store)):
+            raise GpubenchError(
+                "A replay measures nothing, so it takes no device, inputs, protocol or store. "
+                "To replay one device's results, select them with ds.gb.sel(device=...)."
+            )
+        method = Method.checked(strategy, budget, seed, _recorded_objectives(what, objective))
+        space = params if params is None or isinstance(params, Space) else Space(params)
+        return launch(Replay(what, space, method), None, progress or False)
+    request = read_request(what, params, device, inputs, recall=False)
+    apps = [entry.workload.app for entry in request.entries]
+    known = {name: Metric(name, *schema.NUMBERS[name]) for name in POINT_NUMBERS} | known_metrics(
+        apps
+    )
+    shared = set.intersection(*(set(entry.workload.parameters) for entry in request.entries))
+    method = Method.checked(
+        strategy, budget, seed, Objectives.parse(objective, known, [*known, *sorted(shared)])
+    )
+    search = Search(request, checked_protocol(protocol), chosen_metrics(metrics, apps), method)
+    return launch(search, store, progress)
+
+
+def _recorded_objectives(ds: xr.Dataset, objective: Any) -> Objectives:
+    if "parameters" not in ds:
+        raise GpubenchError("That Dataset is not one of gpubench's. Open results with gb.load.")
+    known = {
+        name: Metric(name, "", name, higher_is_better=ds[name].attrs.get("better") == "higher")
+        for name in numeric_names(ds)
+        if ds[name].notnull().any() and name not in schema.SEARCH_VARIABLES
+    }
+    return Objectives.parse(objective, known, [*known, *schema.label_names(ds)])
+
+
+def _check_rememberable(what: Any, objective: Any) -> None:
+    listed = what if isinstance(what, list | tuple) else [what]
+    if any(isinstance(each, Kernel | Mapping | xr.Dataset) for each in listed):
+        raise GpubenchError(
+            "Only an application's configuration can be remembered. For anything else, keep "
+            "ds.gb.best() and pass it as params."
+        )
+    if isinstance(objective, list | tuple) and len(objective) > 1:
+        raise GpubenchError("Two objectives have no single winner to remember. Give one.")
+
+
+def remember_winners(results: xr.Dataset) -> None:
+    if not (results["status"] == Status.OK.value).any():
+        return
+    keyed = results.assign_coords(_problem=results["problem"])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", GpubenchWarning)  # any of several tied winners will do
+        winners = best(keyed, by=["app", "device", "_problem"])
+    for (app, device, text), winner in winners.items():
+        problem = from_json(text)
+        tuning = {name: value for name, value in winner.items() if name not in problem}
+        remembered.remember(remembered.key_of(app, device, problem), tuning)

@@ -1,0 +1,65 @@
+"""Tuned configurations, kept for later runs of the same application, device and problem."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from gpubench.model.atomic import replacing
+from gpubench.model.errors import GpubenchError
+
+# 1: a JSON file for each entry, with `app`, `device`, `problem` and `tuning`.
+FORMAT_VERSION = 1
+
+Key = tuple[str, str, str]
+
+
+def _folder() -> Path:
+    return platformdirs.user_data_path("gpubench") / "tuned"
+
+
+def key_of(app: str, device: str, problem: dict[str, Any]) -> Key:
+    """A preset and the same sizes given outright are one problem."""
+    sizes = {name: value for name, value in problem.items() if name != "problem_size"}
+    return app, device, json.dumps(sizes, sort_keys=True, default=str)
+
+
+def remember(key: Key, tuning: dict[str, Any]) -> None:
+    app, device, problem = key
+    entry = {"format": FORMAT_VERSION, "app": app, "device": device}
+    entry |= {"problem": json.loads(problem), "tuning": tuning}
+    try:
+        _folder().mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise GpubenchError(f"Cannot make {_folder()}: {error.strerror}.") from error
+    with replacing(
+        _folder() / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.json"
+    ) as draft:
+        draft.write_text(json.dumps(entry, indent=1))
+
+
+def _entries() -> dict[Path, tuple[Key, dict[str, Any]]]:
+    entries = {}
+    for path in _folder().glob("*.json"):
+        try:
+            entry = json.loads(path.read_text())
+            if entry["format"] <= FORMAT_VERSION:
+                key = key_of(entry["app"], entry["device"], entry["problem"])
+                entries[path] = key, dict(entry["tuning"])
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            continue  # the defaults serve, and the results say that they did
+    return entries
+
+
+def recall() -> dict[Key, dict[str, Any]]:
+    return dict(_entries().values())
+
+
+def forget(app: str | None = None) -> int:
+    """Drop the remembered configurations of one application, or of all. Returns how many."""
+    paths = [path for path, (key, _) in _entries().items() if app in (None, key[0])]
+    for path in paths:
+        path.unlink(missing_ok=True)
+    return len(paths)

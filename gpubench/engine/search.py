@@ -1,0 +1,247 @@
+"""A tuning run: one search for each device, problem and workload of a request."""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gpubench.engine import limits
+from gpubench.engine.contest import TRANSFER_METRICS, Judge, Trial
+from gpubench.engine.objective import Objectives
+from gpubench.engine.request import Entry, Request, joined
+from gpubench.engine.session import Session
+from gpubench.model.device import Device
+from gpubench.model.errors import GpubenchError
+from gpubench.model.metric import Metric
+from gpubench.model.protocol import Protocol
+from gpubench.model.record import Point, Record
+from gpubench.model.space import Space
+from gpubench.model.status import PointError, Status, blamed_on
+from gpubench.model.workload import Workload
+from gpubench.results.assembly import assemble, point_values
+from gpubench.results.searches import with_search_variables
+from gpubench.search.budget import Budget
+from gpubench.search.driver import Driver, Outcome
+from gpubench.search.plain import Full
+from gpubench.search.registry import STRATEGIES, resolve_strategy
+
+DEFAULT_EVALUATIONS = 100
+SAMPLED_POINTS = 200_000
+MOST_TRIALS = 1_000_000
+MOST_SEARCHES = 10_000
+# Up to this size, points that the device rules out are removed before a partial search begins.
+MOST_CHECKED_AHEAD = 50_000
+MISHAPS = (Outcome.STUCK, Outcome.OUT_OF_RANGE, Outcome.RAISED)
+
+
+@dataclass(frozen=True)
+class Method:
+    """How to search."""
+
+    strategy: Any
+    budget: Budget
+    seed: int
+    objectives: Objectives
+
+    @classmethod
+    def checked(cls, strategy: Any, budget: Any, seed: Any, objectives: Objectives) -> "Method":
+        is_full = isinstance(resolve_strategy(strategy), Full)
+        budget = Budget.parse(DEFAULT_EVALUATIONS if budget is None and not is_full else budget)
+        return cls(strategy, budget, Protocol(seed=seed).seed, objectives)
+
+    @property
+    def name(self) -> str:
+        kind = type(resolve_strategy(self.strategy))
+        return next((name for name, each in STRATEGIES.items() if each is kind), kind.__name__)
+
+    def driver(self, space: Space) -> Driver:
+        return Driver(self.strategy, space, self.budget, self.seed, len(self.objectives.metrics))
+
+
+def outcome_note(driver: Driver) -> str:
+    """Why the search ended and, if it fitted a model, how good that was."""
+    note = driver.message or "The time budget was spent."
+    if prediction := getattr(driver.strategy, "prediction", None):
+        style = ".1%" if prediction.relative else ".3g"
+        note += (
+            f" The {prediction.model} model's validation error is "
+            f"{prediction.validation_error:{style}} on {prediction.validation_points} points."
+        )
+    return note
+
+
+@dataclass
+class _Lane:
+    """One search. Lanes of one `contest` are rivals, and share their finals."""
+
+    entry: Entry
+    device: Device
+    space: Space
+    contest: Any
+    planned: int
+    trials: list[Trial] = field(default_factory=list)
+
+    def point_at(self, index: int) -> Point:
+        return self.entry.point(self.space[index], self.device)
+
+
+class Search:
+    """See `Campaign`."""
+
+    def __init__(
+        self, request: Request, protocol: Protocol, metrics: Sequence[Metric], method: Method
+    ) -> None:
+        self._protocol, self._method = protocol, method
+        self._metrics = [*metrics, *(m for m in method.objectives.metrics if m not in metrics)]
+        self._lanes = list(self._plan(request))
+        if not self._lanes:
+            raise GpubenchError("The constraints leave no point to try. Loosen them.")
+        if self.total > MOST_TRIALS and method.budget.seconds is None:
+            raise GpubenchError(
+                f"That is {self.total:,} trials; the limit is {MOST_TRIALS:,}. Give a budget."
+            )
+        self.workloads: Sequence[Workload] = [entry.workload for entry in request.entries]
+        self.notices: Sequence[str] = [
+            *(
+                f"The space has {entry.space.combinations:,} combinations, too many to list, so a "
+                f"random sample of up to {SAMPLED_POINTS:,} is searched."
+                for entry in request.entries
+                if not entry.space.enumerable
+            ),
+            *limits.announcements(lane.point_at(0) for lane in self._lanes),
+        ]
+        self.mishaps: list[str] = []
+        self._finished: list[_Lane] = []
+        self._lane_started: float | None = None
+
+    def _plan(self, request: Request) -> Iterator[_Lane]:
+        for device, entry in itertools.product(request.devices, request.entries):
+            space = _with_declared_values(entry)
+            names = [name for name in space.swept if name in entry.workload.problem_names]
+            if math.prod(len(space.values[name]) for name in names) > MOST_SEARCHES:
+                raise GpubenchError(f"That is over {MOST_SEARCHES:,} problems. Tune fewer at once.")
+            if space.enumerable:
+                len(space)  # rules that exclude everything are reported for the whole space
+            for values in itertools.product(*(space.values[name] for name in names)):
+                part = self._searchable(space.fix(**dict(zip(names, values, strict=True))))
+                if len(part):
+                    problem = entry.point(part[0], device).problem_json
+                    job = None if "variant" in entry.labels else entry.labels["app"]
+                    planned = self._method.budget.evaluations(len(part))
+                    yield _Lane(entry, device, part, (device, job, problem), planned)
+
+    def _searchable(self, space: Space) -> Space:
+        if space.enumerable:
+            return space
+        budget = self._method.budget
+        if budget.count is None and budget.seconds is None:
+            raise GpubenchError(
+                f"The space has {space.combinations:,} combinations, too many to list. "
+                "Give a budget as a count or a time, and it will be sampled."
+            )
+        return space.sample(SAMPLED_POINTS, self._method.seed)
+
+    @property
+    def done(self) -> int:
+        return sum(int(_spent(lane)) for lane in self._lanes)
+
+    @property
+    def total(self) -> int:
+        return sum(lane.planned for lane in self._lanes)
+
+    @property
+    def share_done(self) -> float:
+        seconds = self._method.budget.seconds
+        if seconds is None or self._lane_started is None:
+            return self.done / max(self.total, 1)
+        timed = (
+            len(self._finished) + min(1, (time.monotonic() - self._lane_started) / seconds)
+        ) / len(self._lanes)
+        return min(1, max(timed, self.done / max(self.total, 1)))
+
+    def run(self, session: Session, report: Callable[[], None]) -> None:
+        objectives = self._method.objectives
+        wanted = {metric.name for metric in self._metrics} | objectives.needs(TRANSFER_METRICS)
+        with_transfers = bool(wanted & set(TRANSFER_METRICS))
+        judge = Judge(session, self._protocol, objectives, with_transfers, report)
+        contests: dict[Any, list[_Lane]] = {}
+        for lane in self._lanes:
+            contests.setdefault(lane.contest, []).append(lane)
+        for rivals in contests.values():
+            for lane in rivals:
+                self._screen(lane, judge)
+            judge.hold_finals([trial for lane in rivals for trial in lane.trials])
+
+    def _screen(self, lane: _Lane, judge: Judge) -> None:
+        if lane.planned < len(lane.space) <= MOST_CHECKED_AHEAD:
+            lane.space = _runnable(lane, judge.session.check_stop)
+        driver, self._lane_started = self._method.driver(lane.space), time.monotonic()
+        lane.planned = driver.total
+        judge.screen(driver, lane.point_at, lane.trials)
+        lane.planned, note = int(_spent(lane)), outcome_note(driver)
+        for trial in lane.trials:
+            trial.note = note
+        self.mishaps += [note] * (driver.outcome in MISHAPS)
+        self._finished.append(lane)
+
+    def dataset(self) -> xr.Dataset:
+        trials = [trial for lane in self._lanes for trial in list(lane.trials)]
+        # With no trial yet, a stand-in gives the Dataset its variables.
+        points = [trial.point for trial in trials] or [self._lanes[0].point_at(0)]
+        records = [trial.record for trial in trials] or [Record()]
+        own, protocol = self._method.objectives.own, dataclasses.replace(self._protocol, repeats=1)
+        ds = assemble(points, records, protocol, [m for m in self._metrics if m not in own])
+        ds = ds.isel(trial=slice(len(trials)))
+        values = [self._own_values(trial) for trial in trials] if own else []
+        return with_search_variables(
+            ds,
+            own={
+                metric: np.array([each.get(metric.name, np.nan) for each in values])
+                for metric in own
+            },
+            objective=self._method.objectives.label,
+            search_strategy=self._method.name,
+            search_seed=self._method.seed,
+            search_step=[trial.step for trial in trials],
+            search_note=[trial.note for trial in trials],
+            finalist=[trial.is_finalist for trial in trials],
+        )
+
+    def _own_values(self, trial: Trial) -> dict[str, Any]:
+        if trial.record.status is not Status.OK:
+            return {}
+        return self._method.objectives.with_own(point_values(trial.point, trial.record))
+
+
+def _spent(lane: _Lane) -> float:
+    steps = (trial.step for trial in reversed(lane.trials))
+    return next((step for step in steps if not math.isnan(step)), 0)
+
+
+def _with_declared_values(entry: Entry) -> Space:
+    """An application's own suggestions, where the request sweeps no tuning parameter."""
+    space, parameters = entry.space, entry.workload.app.parameters
+    declared = {p.name: list(p.values) for p in parameters if p.tuning and p.values}
+    declared = {name: values for name, values in declared.items() if name not in space.values}
+    if not declared or any(p.tuning and p.name in space.swept for p in parameters):
+        return space
+    return joined(space, declared)
+
+
+def _runnable(lane: _Lane, check_stop: Callable[[], None]) -> Space:
+    """The space without points that would be refused, which would only mislead a strategy."""
+    kept = []
+    for asked in lane.space:
+        check_stop()
+        with contextlib.suppress(PointError), blamed_on("The check"):
+            config, _ = lane.entry.workload.resolve(asked, lane.device)
+            if not lane.entry.workload.app.objection(config, lane.device):
+                kept.append(asked)
+    return Space.from_points(kept) if 0 < len(kept) < len(lane.space) else lane.space
