@@ -1,0 +1,171 @@
+"""The product of two float32 matrices, with a tuning space in CLTune's manner."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpubench.applications.support.error_bounds import (
+    DEVIATIONS,
+    LARGEST_FLOAT,
+    SMALLEST_NORMAL,
+    SUPPLIED,
+    UNIT_ROUNDOFF,
+)
+from gpubench.applications.support.tiling import (
+    VECTOR_WIDTHS,
+    Tiling,
+    index_objection,
+    knob,
+    staging_objection,
+    switch,
+)
+from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
+from gpubench.model.arguments import Buffer, In, Out
+from gpubench.model.bundled import kernel_source
+from gpubench.model.device import Device
+from gpubench.model.errors import GpubenchError
+from gpubench.model.parameter import Config, Parameter
+from gpubench.model.program import Program
+
+KNOBS = ("group_size", "tile_n", "tile_k", "work_m", "work_n", "vector_width", "stage_a", "stage_b")
+PLAIN = dict(zip(KNOBS, (256, 32, 1, 1, 1, 1, False, False), strict=True))
+FOR_A_CPU = dict(zip(KNOBS, (64, 32, 64, 4, 16, 16, False, True), strict=True))
+FOR_A_GPU = dict(zip(KNOBS, (256, 64, 16, 4, 4, 4, True, True), strict=True))
+FOR_A_FULL_GPU = FOR_A_GPU | {"tile_n": 128, "work_m": 8, "work_n": 8}
+FILLS_A_GPU = 2048**2  # elements of c
+PADDING_A = 4  # floats after each staged row of a, which keeps the rows aligned
+# Measured roughly, for estimates only.
+OPERATIONS_PER_CORE_SECOND = {"baseline": 4e8, "tiled": 3e10}
+
+
+class Gemm(Application):
+    name = "gemm"
+    dwarf = "dense linear algebra"
+    description = "matrix multiplication"
+    variants = ("baseline", "tiled")
+    input_names = ("a", "b")
+    parameters = (
+        Parameter("n", "columns of b and c"),
+        Parameter("m", "rows of a and c; 0 means n", minimum=0),
+        Parameter("k", "columns of a and rows of b; 0 means n", minimum=0),
+        knob("group_size", "work-items in a group", (64, 128, 256), 1024),
+        knob("tile_n", "tiled: columns of a group's tile", (16, 32, 64, 128), 1024),
+        knob("tile_k", "tiled: depth of a slice", (8, 16, 32, 64), 1024),
+        knob("work_m", "tiled: rows for each work-item", (1, 2, 4, 8), 16),
+        knob("work_n", "tiled: columns for each work-item", (1, 2, 4, 8, 16), 32),
+        knob("vector_width", "tiled: columns in a vector", VECTOR_WIDTHS, 16),
+        switch("stage_a", "tiled: copy slices of a to local memory"),
+        switch("stage_b", "tiled: copy slices of b to local memory"),
+    )
+    presets = {
+        name: {"n": n, "m": 0, "k": 0}
+        for name, n in {
+            "tiny": 48,
+            "small": 144,
+            "medium": 768,
+            "large": 2048,
+            "huge": 4096,
+        }.items()
+    }
+
+    def make_inputs(self, problem: Config, rng: np.random.Generator) -> Inputs:
+        m, n, k = _sides(problem)
+        shapes = {"a": (m, k), "b": (k, n)}
+        return {name: 2 * rng.random(shape, np.float32) - 1 for name, shape in shapes.items()}
+
+    def read_inputs(self, given: Mapping[str, Any]) -> tuple[Inputs, dict[str, Any]]:
+        from gpubench.applications.readers.dense_matrix import read_matrix
+
+        matrices = {name: read_matrix(name, value) for name, value in given.items()}
+        sizes: dict[str, Any] = {}
+        if "a" in matrices:
+            sizes["m"], sizes["k"] = matrices["a"].shape
+        if "b" in matrices:
+            k, sizes["n"] = matrices["b"].shape
+            if sizes.setdefault("k", k) != k:
+                raise GpubenchError(
+                    f"a has {sizes['k']:,} columns but b has {k:,} rows. They must be equally many."
+                )
+        largest = sizes["k"] * math.prod(float(np.abs(each).max()) for each in matrices.values())
+        if largest > LARGEST_FLOAT:
+            raise GpubenchError(
+                f"The product could reach {largest:.3g}, which overflows float32. "
+                "Scale the matrices down."
+            )
+        return {**matrices, SUPPLIED: True}, sizes
+
+    def reference(self, problem: Config, inputs: Inputs) -> Mapping[str, Any]:
+        a, b = inputs["a"], inputs["b"]
+        k = len(b)
+        # A generated sum takes k roundings, of partial sums that stay within a few sqrt(k) / 3.
+        tolerance: Any = DEVIATIONS * k * UNIT_ROUNDOFF
+        if SUPPLIED in inputs:
+            worst_case = math.expm1((k + 1) * UNIT_ROUNDOFF)
+            tolerance = worst_case * (np.abs(a) @ np.abs(b)) + k * SMALLEST_NORMAL
+        return {"c": Expected(a.astype(np.float64) @ b.astype(np.float64), rtol=0, atol=tolerance)}
+
+    def counts(self, problem: Config, inputs: Inputs, outputs: Outputs) -> Counts:
+        m, n, k = _sides(problem)
+        return Counts(2 * m * n * k, 4 * k * (m + n), 4 * m * n)
+
+    def footprint(self, config: Config) -> int:
+        m, n, k = _sides(config)
+        return 4 * (m * k + k * n + m * n)
+
+    def core_seconds(self, config: Config) -> float:
+        return 2 * math.prod(_sides(config)) / OPERATIONS_PER_CORE_SECOND[config.variant]
+
+    def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
+        if config.variant == "baseline":
+            return PLAIN
+        m, n, _ = _sides(config)
+        for_a_gpu = FOR_A_FULL_GPU if m * n >= FILLS_A_GPU else FOR_A_GPU
+        usual = FOR_A_CPU if device.kind == "cpu" else for_a_gpu
+        # What was asked for must not clash with what was not.
+        work_n = config.get("work_n", max(usual["work_n"], config.get("vector_width", 1)))
+        return usual | {
+            "work_n": work_n,
+            "vector_width": math.gcd(usual["vector_width"], work_n),
+            "tile_n": usual["tile_n"] // usual["work_n"] * work_n,
+        }
+
+    def objection(self, config: Config, device: Device) -> str | None:
+        m, n, k = _sides(config)
+        if reason := index_objection("The largest matrix", max(m * k, k * n, m * n)):
+            return reason
+        tiling = _tiling(config)
+        if config.variant == "baseline":
+            return tiling.objection(m, device)
+        if reason := tiling.objection(m, device, config.vector_width):
+            return reason
+        staged = config.stage_a * (tiling.rows + PADDING_A) + config.stage_b * config.tile_n
+        return staging_objection(config.tile_k * staged, device)
+
+    def program(self, config: Config, device: Device) -> Program:
+        if config.variant == "baseline":
+            return Program(kernel_source("gemm/baseline.cl"))
+        tiling = _tiling(config)
+        across, down = tiling.group
+        defines = {"GROUP_N": across, "GROUP_M": down, "PITCH_A": tiling.rows + PADDING_A}
+        defines |= {n.upper(): config[n] for n in KNOBS if n not in ("group_size", "tile_n")}
+        return Program(kernel_source("support/vectors.cl", "gemm/tiled.cl"), defines)
+
+    def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
+        m, n, _ = _sides(config)
+        return {"a": In(inputs["a"]), "b": In(inputs["b"]), "c": Out(np.empty((m, n), np.float32))}
+
+    def solve(self, ctx: Context) -> None:
+        (m, n, k), tiling, b = _sides(ctx.config), _tiling(ctx.config), ctx.buffers
+        ctx.launch("gemm", tiling.items(m, n), tiling.group, b.c, b.a, b.b, m, n, k)
+
+
+def _sides(problem: Config) -> tuple[int, int, int]:
+    return problem.m or problem.n, problem.n, problem.k or problem.n
+
+
+def _tiling(config: Config) -> Tiling:
+    if config.variant == "baseline":
+        return Tiling.plain(config.group_size)
+    return Tiling(config.group_size, config.tile_n, config.work_n, config.work_m)

@@ -1,0 +1,85 @@
+"""A device's arithmetic ceiling, by chains of float32 multiply-adds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpubench.applications.support.tiling import VECTOR_WIDTHS, knob, width_objection
+from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
+from gpubench.model.arguments import Buffer, In, Out
+from gpubench.model.bundled import kernel_source
+from gpubench.model.device import Device
+from gpubench.model.parameter import Config, Parameter
+from gpubench.model.program import Program
+from gpubench.model.shapes import group_objection
+
+# (x * -2 + 4) * -0.5 + 3 is x + 1, so the result counts the rounds that were really done.
+COEFFICIENTS = (-2.0, 4.0, -0.5, 3.0)
+# With starts and rounds up to this, every value is a whole number that float32 holds exactly.
+LARGEST_COUNT = 1 << 22
+# Measured roughly, for estimates only.
+OPERATIONS_PER_CORE_SECOND = {"baseline": 8e8, "interleaved": 8e10}
+
+
+class Peak(Application):
+    name = "peak"
+    dwarf = "microbenchmark"
+    description = "float32 multiply-add rate"
+    variants = ("baseline", "interleaved")
+    parameters = (
+        Parameter("n", "independent numbers", maximum=1 << 30),
+        Parameter("rounds", "pairs of multiply-adds on each", maximum=LARGEST_COUNT),
+        knob("group_size", "work-items in a group", (1, 64, 128, 256), 1024),
+        knob("chains", "interleaved: registers in flight", (1, 2, 4, 8, 12, 16), 32),
+        knob("vector_width", "interleaved: numbers in a chain", VECTOR_WIDTHS, 16),
+        knob("unroll", "interleaved: rounds in the loop's body", (1, 4, 16, 32), 64),
+    )
+    presets = {
+        "tiny": {"n": 3 << 10, "rounds": 1024},
+        "small": {"n": 3 << 13, "rounds": 1024},
+        "medium": {"n": 3 << 18, "rounds": 1024},
+        "large": {"n": 3 << 21, "rounds": 1024},
+        "huge": {"n": 3 << 23, "rounds": 16384},
+    }
+
+    def make_inputs(self, problem: Config, rng: np.random.Generator) -> Inputs:
+        return {"start": rng.integers(0, LARGEST_COUNT, problem.n, np.int32).astype(np.float32)}
+
+    def reference(self, problem: Config, inputs: Inputs) -> Mapping[str, Any]:
+        return {"end": Expected(inputs["start"] + np.float32(problem.rounds), rtol=0)}
+
+    def counts(self, problem: Config, inputs: Inputs, outputs: Outputs) -> Counts:
+        return Counts(4 * problem.n * problem.rounds, 4 * problem.n, 4 * problem.n)
+
+    def footprint(self, config: Config) -> int:
+        return 8 * config.n
+
+    def core_seconds(self, config: Config) -> float:
+        return 4 * config.n * config.rounds / OPERATIONS_PER_CORE_SECOND[config.variant]
+
+    def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
+        if config.variant == "baseline":
+            return {"group_size": 256, "chains": 1, "vector_width": 1, "unroll": 1}
+        if device.kind == "cpu":
+            return {"group_size": 1, "chains": 12, "vector_width": 16, "unroll": 1}
+        return {"group_size": 256, "chains": 8, "vector_width": 1, "unroll": 16}
+
+    def objection(self, config: Config, device: Device) -> str | None:
+        return width_objection(config.vector_width) or group_objection((config.group_size,), device)
+
+    def program(self, config: Config, device: Device) -> Program:
+        if config.variant == "baseline":
+            return Program(kernel_source("peak/baseline.cl"))
+        defines = {name.upper(): config[name] for name in ("group_size", "chains", "unroll")}
+        source = kernel_source("peak/registers.cl", "support/vectors.cl", "peak/interleaved.cl")
+        return Program(source, defines | {"ITEM_WIDTH": config.vector_width})
+
+    def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
+        return {"start": In(inputs["start"]), "end": Out(np.empty(config.n, np.float32))}
+
+    def solve(self, ctx: Context) -> None:
+        c, b = ctx.config, ctx.buffers
+        per_item = 1 if c.variant == "baseline" else c.chains * c.vector_width
+        items = -(-c.n // per_item)
+        ctx.launch("peak", items, c.group_size, b.end, b.start, *COEFFICIENTS, c.rounds, c.n)

@@ -1,0 +1,18 @@
+// A work-item owns ITEM_WIDTH numbers of each chain. A vector wider than a CPU's registers would
+// take several for each chain, and spill, so it is done in parts of VECTOR_WIDTH, one after another.
+
+#if defined(__AVX512F__)
+#define REGISTER_WIDTH 16
+#elif defined(__AVX__)
+#define REGISTER_WIDTH 8
+#elif defined(__SSE__) || defined(__ARM_NEON)
+#define REGISTER_WIDTH 4
+#else
+#define REGISTER_WIDTH ITEM_WIDTH
+#endif
+
+#if ITEM_WIDTH > REGISTER_WIDTH
+#define VECTOR_WIDTH REGISTER_WIDTH
+#else
+#define VECTOR_WIDTH ITEM_WIDTH
+#endif

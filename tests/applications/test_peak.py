@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from support import QUICK, assert_all_verified, assert_caught, oclgrind_log
+
+import gpubench as gb
+from gpubench.applications.peak import COEFFICIENTS, LARGEST_COUNT
+from gpubench.model.parameter import Config
+
+APP = gb.apps()["peak"]
+FOR_A_CPU = {"group_size": 1, "chains": 12, "vector_width": 16, "unroll": 1}
+FOR_A_GPU = {"group_size": 256, "chains": 8, "vector_width": 1, "unroll": 16}
+LAYOUTS = [{"variant": "baseline"}, FOR_A_CPU, FOR_A_GPU]
+
+
+def test_the_closed_form_equals_the_recurrence_even_for_the_largest_values():
+    start = np.array([0, 1, LARGEST_COUNT - 1, 2 * LARGEST_COUNT - 50], np.float32)
+    (a, b, c, d), x = np.float32(COEFFICIENTS), start
+    for _ in range(50):
+        x = (x * a + b) * c + d
+    np.testing.assert_array_equal(
+        APP.reference(Config(rounds=50), {"start": start})["end"].values, x
+    )
+
+
+@pytest.mark.parametrize("params", LAYOUTS)
+def test_any_size_and_number_of_rounds_is_right_and_counted(params):
+    ds = gb.run(APP, {"n": [1, 2311], "rounds": [1, 37], **params}, protocol=QUICK)
+    assert_all_verified(ds)
+    assert ds.operations.sel(n=2311, rounds=37) == 4 * 2311 * 37
+
+
+def test_the_most_rounds_stay_exact():
+    assert_all_verified(gb.run(APP, {"n": 5, "rounds": LARGEST_COUNT}, protocol=QUICK))
+
+
+@pytest.mark.parametrize(
+    ("right", "broken"),
+    [("left = rounds;", "left = rounds - 1;"), ("x[i] * c + d;", "x[i] + d;")],
+)
+def test_a_skipped_round_or_multiplication_is_caught(right, broken):
+    assert_caught(APP, right, broken)
+
+
+@pytest.mark.parametrize("params", LAYOUTS)
+def test_the_kernels_stay_in_bounds_and_do_not_race(params):
+    assert oclgrind_log(APP, {"n": 301, "rounds": 17, **params}) == ""
