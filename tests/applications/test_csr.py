@@ -74,6 +74,7 @@ def test_a_long_row_whose_rounding_errors_do_not_cancel_is_accepted():
         (f"{HEADER} integer symmetric\n3 3 2\n2 1 4\n3 3 5\n", [40, 4, 500]),
         (f"{HEADER} real skew-symmetric\n3 3 1\n2 1 4\n", [-40, 4, 0]),
         (f"{HEADER} pattern symmetric\n3 3 2\n2 1\n3 1\n", [110, 1, 1]),
+        (f"{HEADER} pattern general\r1 3 1\r1 2\r", [10]),
         (OPENDWARFS, [251, -30]),
         ("\ufeff" + OPENDWARFS.replace("\n", "\r\n").replace(" ", "\t"), [251, -30]),
     ],

@@ -28,7 +28,7 @@ def read_sparse(name: str, value: Any) -> scipy.sparse.csr_array:
 
 
 def read_text(path: Path) -> bytes:
-    """A plain or gzipped file's text, without a byte-order mark."""
+    """A plain or gzipped file's text, with plain line ends and no byte-order mark."""
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         try:
             content = file.read(MAX_TEXT_BYTES + 1)
@@ -36,7 +36,7 @@ def read_text(path: Path) -> bytes:
             raise ValueError(f"its compressed data are damaged ({error})") from error
     if len(content) > MAX_TEXT_BYTES:
         raise ValueError(f"its text is over the limit of {MAX_TEXT_BYTES:,} bytes")
-    return content.removeprefix(codecs.BOM_UTF8)
+    return content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def _read(path: Path) -> Any:
