@@ -20,6 +20,7 @@ DEEP = GREY.astype(np.uint16) * 257
         ("alpha.png", Image.fromarray(RGBA), RGB),
         ("palette.png", Image.fromarray(RGB).quantize(), RGB),
         ("deep.png", Image.fromarray(DEEP), DEEP),
+        ("deep.pgm", Image.fromarray(DEEP), DEEP),
         ("big_endian.tif", Image.fromarray(DEEP.astype(">u2")), DEEP),
     ],
 )

@@ -49,11 +49,13 @@ def _decoded(path: Path) -> np.ndarray:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
             with Image.open(path) as stored:
-                image = ImageOps.exif_transpose(stored)
+                image, form = ImageOps.exif_transpose(stored), stored.format
     except Image.UnidentifiedImageError as error:
         raise ValueError("its format is unknown; save it as PNG, TIFF, JPEG or PGM") from error
     except (Image.DecompressionBombError, SyntaxError) as error:
         raise ValueError(str(error)) from error
+    if image.mode == "I" and form in ("PPM", "PNG"):  # pillow widens their 16 bits to 32
+        return np.asarray(image).astype(np.uint16)
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         return np.asarray(image)
     if image.mode in ("1", "L", "LA"):

@@ -93,6 +93,11 @@ def numbers(cells: pd.DataFrame | pd.Series, *, missing: bool = False) -> np.nda
     return values[codes].reshape(cells.shape)
 
 
+def holds_numbers(column: pd.Series) -> bool:
+    """Whether any cell is written as a number, which tells a column of values from one of names."""
+    return any(_NUMERIC.fullmatch(text) for text in column.unique())
+
+
 def _text(path: Path) -> str:
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
