@@ -1,0 +1,172 @@
+"""Speckle-reducing anisotropic diffusion of an image."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpubench.applications.readers.files import is_path
+from gpubench.applications.readers.images import read_image
+from gpubench.applications.support.group_sizes import GROUP_SIZE, folded, group_size_objection
+from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
+from gpubench.model.arguments import Buffer, In, Out, Scratch
+from gpubench.model.bundled import kernel_source
+from gpubench.model.device import Device
+from gpubench.model.errors import GpubenchError
+from gpubench.model.metric import Metric
+from gpubench.model.parameter import Config, Parameter
+from gpubench.model.program import Program
+
+MAX_ROWS = 65_535  # the second dimension of a GPU's grid
+LUMA = (0.299, 0.587, 0.114)
+# Within these, the squares that the conductance needs neither overflow nor vanish in float32.
+FAINTEST_PEAK, BRIGHTEST_PEAK = 1e-6, 1e9
+BLACK = 1e-30  # so that a mean over the region has a reciprocal
+ROUNDOFF = 2.0**-24
+# The conductance and the update, with divisions of 2.5 ulp. The region's sums add one a row.
+ROUNDINGS = 64
+# A dark pixel inherits rounding errors from bright neighbours.
+DARKEST_SHARE = 1e-3
+STRIP_PIXELS = 1 << 15  # keeps the reference's temporaries in the cache
+OPERATIONS_PER_PIXEL = 35
+OPERATIONS_PER_REGION_PIXEL = 4
+PIXELS_PER_CORE_SECOND = 1e8
+
+
+class Srad(Application):
+    name = "srad"
+    dwarf = "structured grids"
+    description = "speckle-reducing anisotropic diffusion"
+    input_names = ("image",)
+    parameters = (
+        Parameter("rows", "height of the image", maximum=MAX_ROWS),
+        Parameter("cols", "width of the image", maximum=1 << 30),
+        Parameter("iterations", "diffusion steps", default=1, maximum=1000),
+        Parameter("time_step", "lambda", default=0.5, kind=float, minimum=0, maximum=1),
+        Parameter("region", "side of the corner that shows the speckle", default=128, maximum=1024),
+        GROUP_SIZE,
+    )
+    presets = {
+        "tiny": {"rows": 80, "cols": 16},
+        "small": {"rows": 128, "cols": 80},
+        "medium": {"rows": 1024, "cols": 336},
+        "large": {"rows": 2048, "cols": 1024},
+        "huge": {"rows": 8192, "cols": 8192},
+    }
+    metrics = (
+        Metric(
+            "pixel_update_rate",
+            "pixel/s",
+            "pixel update rate",
+            lambda rows, cols, iterations, time: rows * cols * iterations / time,
+            higher_is_better=True,
+            time_exponent=-1,
+        ),
+    )
+
+    def make_inputs(self, problem: Config, rng: np.random.Generator) -> Inputs:
+        return {"image": np.exp(rng.random((problem.rows, problem.cols), np.float32))}
+
+    def read_inputs(self, given: Mapping[str, Any]) -> tuple[Inputs, dict[str, Any]]:
+        origin = given["image"] if is_path(given["image"]) else "The image"
+        pixels = np.atleast_3d(read_image("image", given["image"]))
+        grey = pixels[..., :3] @ LUMA if pixels.shape[2] >= 3 else pixels[..., 0]
+        if (darkest := grey.min()) < 0:
+            raise GpubenchError(
+                f"{origin} has an intensity of {darkest:g}. Speckle is multiplicative, so none "
+                "may be negative: convert decibels or logarithms to a linear scale."
+            )
+        if (peak := float(grey.max())) and not FAINTEST_PEAK <= peak <= BRIGHTEST_PEAK:
+            raise GpubenchError(
+                f"{origin} peaks at {peak:g}. Scale it so that its peak is between "
+                f"{FAINTEST_PEAK:g} and {BRIGHTEST_PEAK:g}; the result scales with it."
+            )
+        image = grey.astype(np.float32, order="C")
+        image[image < BLACK] = 0
+        return {"image": image}, {"rows": image.shape[0], "cols": image.shape[1]}
+
+    def reference(self, problem: Config, inputs: Inputs) -> Mapping[str, Any]:
+        image = inputs["image"]
+        for _ in range(problem.iterations):
+            image = _iterate(image, problem)
+        rtol = problem.iterations * (ROUNDINGS + max(_region(problem))) * ROUNDOFF
+        atol = rtol * DARKEST_SHARE * float(inputs["image"].max())
+        return {"smoothed": Expected(image, rtol=rtol, atol=atol)}
+
+    def counts(self, problem: Config, inputs: Inputs, outputs: Outputs) -> Counts:
+        pixels, (height, width) = problem.rows * problem.cols, _region(problem)
+        operations = OPERATIONS_PER_PIXEL * pixels + OPERATIONS_PER_REGION_PIXEL * height * width
+        moved = 4 * pixels * problem.iterations
+        return Counts(operations * problem.iterations, moved, moved)
+
+    def footprint(self, config: Config) -> int:
+        return 4 * config.rows * config.cols * (3 if config.iterations == 1 else 4) + 4
+
+    def core_seconds(self, config: Config) -> float:
+        return config.rows * config.cols * config.iterations / PIXELS_PER_CORE_SECOND
+
+    def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
+        return {"group_size": 64 if device.kind == "cpu" else 256}
+
+    def objection(self, config: Config, device: Device) -> str | None:
+        return group_size_objection(config.group_size, device)
+
+    def program(self, config: Config, device: Device) -> Program:
+        return Program(kernel_source("srad/baseline.cl"), {"GROUP_SIZE": config.group_size})
+
+    def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
+        image = inputs["image"]
+        return {
+            "image": In(image),
+            "speckle": Scratch(np.empty(1, np.float32)),
+            "conductance": Scratch(image),
+            "smoothed": Out(image),
+            **({"spare": Scratch(image)} if config.iterations > 1 else {}),
+        }
+
+    def solve(self, ctx: Context) -> None:
+        config, b = ctx.config, ctx.buffers
+        rows, cols, size = config.rows, config.cols, config.group_size
+        grid, rate = ((cols, rows), folded(size)), config.time_step / 4
+        source = b.image
+        for remaining in reversed(range(config.iterations)):
+            target = b.spare if remaining % 2 else b.smoothed
+            ctx.launch("measure_speckle", size, size, source, b.speckle, cols, *_region(config))
+            ctx.launch("conduct", *grid, source, b.speckle, b.conductance, rows, cols)
+            ctx.launch("diffuse", *grid, source, b.conductance, target, rows, cols, rate)
+            source = target
+
+
+def _region(problem: Config) -> tuple[int, int]:
+    return min(problem.region, problem.rows), min(problem.region, problem.cols)
+
+
+def _iterate(image: np.ndarray, problem: Config) -> np.ndarray:
+    """One step in float64, strip by strip."""
+    corner = image[: problem.region, : problem.region].astype(np.float64)
+    speckle = corner.var() / corner.mean() ** 2 if corner.any() else 0.0
+    result = np.empty(image.shape)
+    height = max(16, STRIP_PIXELS // problem.cols)
+    for top in range(0, problem.rows, height):
+        # A row depends on the one above it and the two below.
+        first = max(top - 1, 0)
+        strip = image[first : top + height + 2].astype(np.float64)
+        strip += problem.time_step / 4 * _divergence(strip, speckle)
+        result[top : top + height] = strip[top - first :][:height]
+    return result
+
+
+def _divergence(image: np.ndarray, speckle: float) -> np.ndarray:
+    """The net flow into each pixel through its four edges, none crossing the border."""
+    rows, cols = image.shape
+    down, across = np.zeros((rows + 1, cols)), np.zeros((rows, cols + 1))
+    down[1:-1], across[:, 1:-1] = np.diff(image, axis=0), np.diff(image, axis=1)
+    laplacian = np.diff(down, axis=0) + np.diff(across, axis=1)
+    gradient = down[1:] ** 2 + down[:-1] ** 2 + across[:, 1:] ** 2 + across[:, :-1] ** 2
+    with np.errstate(divide="ignore", invalid="ignore"):
+        variation = (gradient / 2 - laplacian**2 / 16) / (image + laplacian / 4) ** 2
+        # Where this is 0 / 0, fmin gives 1.
+        conductance = np.fmin(speckle * (1 + speckle) / (speckle**2 + variation), 1)
+    down[:-1] *= conductance
+    across[:, :-1] *= conductance
+    return np.diff(down, axis=0) + np.diff(across, axis=1)

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.ndimage import correlate1d
+from support import QUICK, assert_all_verified, assert_caught, oclgrind_log
+
+import gpubench as gb
+
+RNG = np.random.default_rng(0)
+COLOUR = RNG.integers(0, 256, (21, 34, 3), np.uint8)
+
+
+def coefficients(image, **params):
+    return gb.compute("dwt", params, inputs={"image": image})["coefficients"]
+
+
+def filtered(lines):
+    """LeGall's filters along the first axis, with no lifting and no rounding."""
+    low = correlate1d(lines, np.array([-1, 2, 6, 2, -1]) / 8, axis=0, mode="mirror")
+    high = correlate1d(lines, np.array([-1, 2, -1]) / 2, axis=0, mode="mirror")
+    return np.concatenate([low[0::2], high[1::2]])
+
+
+def unlifted(bands):
+    """JPEG 2000's inverse step along the first axis."""
+    lines = np.empty_like(bands)
+    lines[0::2], lines[1::2] = np.split(bands, [(len(bands) + 1) // 2])
+    lines[0::2] -= (correlate1d(lines, [1, 0, 1], axis=0, mode="mirror")[0::2] + 2) // 4
+    lines[1::2] += correlate1d(lines, [1, 0, 1], axis=0, mode="mirror")[1::2] // 2
+    return lines
+
+
+@pytest.mark.parametrize("shape", [(7, 10), (10, 7), (2, 3)])
+def test_where_nothing_rounds_it_is_the_filter_bank_of_scipy(shape):
+    image = 64 * RNG.integers(0, 1024, shape, np.uint16)
+    wanted = filtered(filtered(image - 32768.0).T).T
+    np.testing.assert_array_equal(coefficients(image, levels=1), wanted)
+
+
+def test_the_standard_inverse_gives_the_image_back():
+    bands = coefficients(COLOUR)
+    for height, width in [(6, 9), (11, 17), (21, 34)]:
+        block = bands[:height, :width]
+        block[:] = unlifted(unlifted(block.swapaxes(0, 1)).swapaxes(0, 1))
+    np.testing.assert_array_equal(bands + 128, COLOUR)
+
+
+def test_awkward_sizes_are_right_down_to_one_pixel():
+    params = {"rows": [1, 2, 13], "cols": [1, 67], "channels": [1, 4], "levels": 8}
+    assert_all_verified(gb.run("dwt", params, protocol=QUICK))
+
+
+def test_files_and_other_integer_types_read_as_the_array(tmp_path):
+    Image.fromarray(COLOUR).save(tmp_path / "image.ppm")
+    for image in (tmp_path / "image.ppm", COLOUR.astype(int)):
+        np.testing.assert_array_equal(coefficients(image), coefficients(COLOUR))
+
+
+def test_an_unusable_image_is_refused(tmp_path):
+    (tmp_path / "cut.ppm").write_bytes(b"P6 40 40 255 abc")
+    with pytest.raises(gb.GpubenchError, match=r"cut\.ppm as an image"):
+        coefficients(tmp_path / "cut.ppm")
+    with pytest.raises(gb.GpubenchError, match=r"sample of 0\.5.*0 to 255"):
+        coefficients(np.full((4, 4), 0.5))
+
+
+def test_rounding_towards_zero_is_caught():
+    assert_caught("dwt", "(before + after + 2) >> 2", "(before + after + 2) / 4")
+
+
+@pytest.mark.parametrize("group_size", [64, 256])
+def test_the_kernels_stay_in_bounds_and_do_not_race(group_size):
+    assert oclgrind_log("dwt", {"rows": 11, "cols": 35, "group_size": group_size}) == ""

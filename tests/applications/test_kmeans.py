@@ -1,0 +1,123 @@
+import numpy as np
+import pytest
+from sklearn.cluster import KMeans
+from support import QUICK, assert_all_verified, assert_caught, oclgrind_log, with_source
+
+import gpubench as gb
+from gpubench.applications.readers.points import read_points
+from gpubench.applications.support import lloyd_check
+from gpubench.measure.comparison import verify
+from gpubench.model.parameter import Config
+from gpubench.model.status import PointError
+
+APP = gb.apps()["kmeans"]
+POINTS = APP.make_inputs(Config(n=701, features=6), np.random.default_rng(0))["points"]
+
+
+def clustered(points, centroids=None, app=APP, **params):
+    inputs = {"points": points} | ({} if centroids is None else {"centroids": centroids})
+    return gb.compute(app, params, inputs=inputs)
+
+
+def test_it_agrees_with_scikit_learn_from_the_same_start():
+    found = clustered(POINTS)
+    peer = KMeans(5, init=POINTS[:5], n_init=1, tol=0).fit(POINTS.astype(float))
+    np.testing.assert_array_equal(found["labels"], peer.labels_)
+    np.testing.assert_allclose(found["centroids"], peer.cluster_centers_, atol=1e-5)
+    assert found["rounds"] == peer.n_iter_
+
+
+def test_awkward_sizes_are_right_converged_or_not():
+    params = {"n": [3, 4099], "features": [1, 37], "clusters": [1, 3], "max_rounds": [2, 500]}
+    assert_all_verified(gb.run(APP, params, protocol=QUICK))
+    assert clustered([[7.0]], clusters=1)["centroids"].tolist() == [[7]]
+
+
+def test_the_counts_follow_the_rounds_that_were_run():
+    ds = gb.run(APP, {"n": 500, "max_rounds": 3}, protocol=QUICK)
+    assert ds.bytes_read.item() == 3 * 4 * 505 * 30
+    assert ds.assignment_rate.item() == pytest.approx(3 * 500 / ds.time.item())
+
+
+def test_a_tie_goes_to_the_first_centroid_and_an_empty_cluster_stays():
+    found = clustered([[0], [1], [2]], centroids=[[0], [2], [50]])
+    assert found["labels"].tolist() == [0, 0, 1]
+    assert found["centroids"].tolist() == [[0.5], [2], [50]]
+
+
+def test_a_device_that_rounds_ties_the_other_way_passes_with_another_answer():
+    grid = np.mgrid[:9, :9].reshape(2, -1).T
+    start = [[0, 0], [2, 0], [0, 2], [2, 2], [4, 4]]
+    other = with_source(APP, lambda source: source.replace("squared < least", "squared <= least"))
+    ours, theirs = clustered(grid, start), clustered(grid, start, other)
+    assert (ours["labels"] != theirs["labels"]).any()
+
+
+@pytest.mark.parametrize("work", [0, lloyd_check.REPLAY_WORK])
+def test_the_check_refuses_an_early_stop_a_wrong_label_and_a_wrong_first_round(monkeypatch, work):
+    monkeypatch.setattr(lloyd_check, "REPLAY_WORK", work)
+    right, reference = clustered(POINTS), lloyd_check.expectations(POINTS, POINTS[:5], 500)
+    assert verify(right, reference) == ("full" if work else "sampled")
+    labels, history = right["labels"].copy(), right["history"].copy()
+    labels[-1] = (labels[-1] + 1) % 5
+    history[1, 0, 0] += 0.001
+    for name, wrong in {
+        "rounds": clustered(POINTS, max_rounds=2),
+        "labels": right | {"labels": labels},
+        "history": right | {"history": history},
+    }.items():
+        with pytest.raises(PointError, match=f"{name} is wrong"):
+            verify(wrong, reference)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5,2\n-3,4\n",
+        ",x,y\n0,1.5,2\n1,-3,4\n",
+        "\ufeffSurvey\r\n\r\nname;x;y;kind\r\nA;1,5;2;oak\r\nB;-3;4;elm\r\n",
+    ],
+)
+def test_a_table_gives_its_columns_of_numbers(tmp_path, text):
+    (tmp_path / "points.csv").write_bytes(text.encode())
+    assert read_points("points", tmp_path / "points.csv").tolist() == [[1.5, 2], [-3, 4]]
+    assert clustered(tmp_path / "points.csv", clusters=1)["centroids"].tolist() == [[-0.75, 3]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x,y\n1,2\n3,n/a\n", "line 3 has 'n/a' in column 'y'"),
+        ("x,y\n", "no column of numbers"),
+        ("name,x\nA,1\nB,2\nTotal,3\n", "line 4, 'Total', looks like no point"),
+        ("1e20,1\n2,3\n", "over the limit"),
+    ],
+)
+def test_a_malformed_file_is_named(tmp_path, text, message):
+    (tmp_path / "bad.csv").write_text(text)
+    with pytest.raises(gb.GpubenchError, match=rf"bad\.csv.*{message}"):
+        clustered(tmp_path / "bad.csv")
+
+
+def test_inputs_that_do_not_fit_together_are_refused():
+    with pytest.raises(gb.GpubenchError, match="clusters=5 is more than the 2 points"):
+        clustered(POINTS[:2])
+    with pytest.raises(gb.GpubenchError, match="centroids has 2 features, but the points have 6"):
+        clustered(POINTS, POINTS[:3, :2])
+
+
+@pytest.mark.parametrize(
+    ("right", "broken"),
+    [
+        ("squared += difference * difference", "squared += fabs(difference)"),
+        ("min(first + chunk, n)", "min(first + chunk, n - 1)"),
+    ],
+)
+def test_a_broken_kernel_is_caught(right, broken):
+    assert_caught(APP, right, broken)
+
+
+@pytest.mark.parametrize(("chunk", "group_size"), [(128, 32), (32, 128)])
+def test_the_kernels_stay_in_bounds_and_do_not_race(chunk, group_size):
+    params = {"n": 131, "features": 2, "clusters": 3, "max_rounds": 2}
+    assert oclgrind_log(APP, params | {"chunk": chunk, "group_size": group_size}) == ""
