@@ -1,0 +1,213 @@
+"""Local alignment of two proteins by Smith-Waterman, with affine gaps and the traceback."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpubench.applications.readers.fasta import read_proteins
+from gpubench.applications.support import proteins
+from gpubench.applications.support.wavefront import antidiagonals
+from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
+from gpubench.model.arguments import Buffer, In, Out, Scratch
+from gpubench.model.bundled import kernel_source
+from gpubench.model.device import Device
+from gpubench.model.parameter import Config, Parameter
+from gpubench.model.program import Program
+from gpubench.model.shapes import group_objection
+
+SCALE = 10  # scores are whole numbers of tenths, so that they are exact
+SYMBOLS = proteins.LETTERS + "-"
+GAP = len(proteins.LETTERS)
+OPERATIONS_PER_CELL = 11
+CELLS_PER_CORE_SECOND = 4e7  # measured roughly, for estimates only
+
+
+class Swat(Application):
+    name = "swat"
+    dwarf = "dynamic programming"
+    description = "local protein alignment with traceback"
+    input_names = ("a", "b")
+    parameters = (
+        *proteins.LENGTHS,
+        Parameter(
+            "gap_open",
+            "penalty for a gap's first residue",
+            default=5.0,
+            kind=float,
+            minimum=0,
+            maximum=100,
+        ),
+        Parameter(
+            "gap_extend",
+            "penalty for each further one",
+            default=0.5,
+            kind=float,
+            minimum=0,
+            maximum=100,
+        ),
+        Parameter(
+            "group_size",
+            "work-items in a group, and the side of its tile",
+            tuning=True,
+            values=(16, 32, 64, 128),
+            maximum=192,  # the tile must fit into 48 KiB of local memory
+        ),
+    )
+    presets = {
+        name: {"length_a": length, "length_b": length}
+        for name, length in {
+            "tiny": 160,
+            "small": 1024,
+            "medium": 2816,
+            "large": 6144,
+            "huge": 16384,
+        }.items()
+    }
+    metrics = (proteins.UPDATE_RATE,)
+
+    def make_inputs(self, problem: Config, rng: np.random.Generator) -> Inputs:
+        return proteins.related_proteins(problem.length_a, problem.length_b, rng)
+
+    def read_inputs(self, given: Mapping[str, Any]) -> tuple[Inputs, dict[str, Any]]:
+        return read_proteins(given)
+
+    def reference(self, problem: Config, inputs: Inputs) -> Mapping[str, Any]:
+        """The scores and the end are recomputed. Any alignment that attains them is right."""
+        a, b, penalties = inputs["a"], inputs["b"], _penalties(problem)
+        row_scores, columns = _best_of_rows(a, b, *penalties)
+        row = int(row_scores.argmax())
+        score = int(row_scores[row])
+        end = np.array([row + 1, columns[row] + 1] if score else [0, 0])
+        texts = _text(a), _text(b)
+
+        def spells(which: int, name: str) -> Expected:
+            def is_the_stretch(outputs: Outputs) -> bool:
+                stretch = texts[which][outputs["start"][which] : end[which]]
+                return outputs[name].replace("-", "") == stretch
+
+            return Expected(True, of=is_the_stretch)
+
+        return {
+            "score": Expected(score / SCALE, rtol=0),
+            "row_scores": Expected(row_scores / SCALE, rtol=0),
+            "end": end,
+            "start": Expected(end, of=lambda outputs: outputs["start"] + _residues(outputs)),
+            "aligned_a": spells(0, "aligned_a"),
+            "aligned_b": spells(1, "aligned_b"),
+            "the traced alignment's score": Expected(
+                score / SCALE, of=lambda outputs: _rescored(outputs, *penalties) / SCALE, rtol=0
+            ),
+        }
+
+    def counts(self, problem: Config, inputs: Inputs, outputs: Outputs) -> Counts:
+        m, n = problem.length_a, problem.length_b
+        return Counts(OPERATIONS_PER_CELL * m * n, m + n, m * n + 4 * m)
+
+    def footprint(self, config: Config) -> int:
+        m, n = config.length_a, config.length_b
+        return m * n + 23 * m + 11 * n + len(proteins.LETTERS) ** 2
+
+    def core_seconds(self, config: Config) -> float:
+        return config.length_a * config.length_b / CELLS_PER_CORE_SECOND
+
+    def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
+        return {"group_size": 64 if device.kind == "gpu" else 32}
+
+    def objection(self, config: Config, device: Device) -> str | None:
+        for name, tenths in zip(("gap_open", "gap_extend"), _penalties(config), strict=True):
+            if abs(config[name] * SCALE - tenths) > 1e-6:
+                return f"{name}={config[name]} cannot be used: give a multiple of 0.1."
+        if config.gap_extend > config.gap_open:
+            return (
+                f"gap_extend={config.gap_extend} is above gap_open={config.gap_open}, so one gap "
+                "would cost more than several in a row. Lower gap_extend."
+            )
+        return group_objection((config.group_size,), device)
+
+    def program(self, config: Config, device: Device) -> Program:
+        defines = {"TILE": config.group_size, "LETTERS": len(proteins.LETTERS), "SCALE": SCALE}
+        return Program(kernel_source("swat/baseline.cl"), defines)
+
+    def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
+        m, n = config.length_a, config.length_b
+        return {
+            "a": In(inputs["a"]),
+            "b": In(inputs["b"]),
+            "substitution": In(proteins.substitution_scores()),
+            "moves": Scratch(np.empty((m, n), np.uint8)),
+            "row_edges": Scratch(np.empty((m, 4), np.int32)),
+            "column_edges": Scratch(np.empty((n, 2), np.int32)),
+            "path": Scratch(np.empty((m + n, 2), np.uint8)),
+            "row_scores": Out(np.empty(m, np.int32)),
+            "summary": Out(np.empty(6, np.int32)),
+        }
+
+    def solve(self, ctx: Context) -> Outputs:
+        config, on = ctx.config, ctx.buffers
+        m, n, side = config.length_a, config.length_b, config.group_size
+        arrays = (on.moves, on.row_edges, on.column_edges, on.row_scores, on.a, on.b)
+        arguments = (*arrays, on.substitution, m, n, *_penalties(config))
+        for diagonal, first_row, tiles in antidiagonals(m, n, side):
+            ctx.launch("fill_tiles", tiles * side, side, *arguments, diagonal, first_row)
+        filled = (on.moves, on.row_edges, on.row_scores)
+        ctx.launch("trace_back", side, side, on.path, on.summary, *filled, on.a, on.b, m, n)
+        return {"summary": on.summary, "path": on.path, "row_scores": on.row_scores}
+
+    def finish(self, config: Config, inputs: Inputs, outputs: Outputs) -> Outputs:
+        summary = outputs["summary"]
+        path = outputs["path"][: max(summary[5], 0)][::-1]
+        return {
+            "score": summary[0] / SCALE,
+            "start": summary[1:3],
+            "end": summary[3:5],
+            "aligned_a": _text(path[:, 0]),
+            "aligned_b": _text(path[:, 1]),
+            "row_scores": outputs["row_scores"] / SCALE,
+        }
+
+
+def _penalties(problem: Config) -> tuple[int, int]:
+    return round(problem.gap_open * SCALE), round(problem.gap_extend * SCALE)
+
+
+def _text(codes: np.ndarray) -> str:
+    return codes.tobytes().translate(SYMBOLS.ljust(256, "?").encode()).decode()
+
+
+def _best_of_rows(
+    a: np.ndarray, b: np.ndarray, gap_open: int, gap_extend: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's best score, and the first column that has it.
+
+    Extending a gap is never dearer than opening one, so gaps along a row are a running maximum.
+    """
+    against_b = SCALE * proteins.substitution_scores()[:, b].astype(np.int32, order="C")
+    ramp = gap_extend * np.arange(b.size, dtype=np.int32)
+    closing = ramp[:-1] + gap_open
+    bordered = np.zeros(b.size + 1, np.int32)
+    row, downward = bordered[1:], np.full(b.size, -gap_open, np.int32)
+    scores, columns = np.empty((2, a.size), np.int32)
+    for index, letter in enumerate(a):
+        downward = np.maximum(row - gap_open, downward - gap_extend)
+        np.maximum(bordered[:-1] + against_b[letter], downward, out=row)
+        np.maximum(row, 0, out=row)
+        np.maximum(row[1:], np.maximum.accumulate(row + ramp)[:-1] - closing, out=row[1:])
+        columns[index] = row.argmax()
+        scores[index] = row[columns[index]]
+    return scores, columns
+
+
+def _residues(outputs: Outputs) -> list[int]:
+    return [len(outputs[name].replace("-", "")) for name in ("aligned_a", "aligned_b")]
+
+
+def _rescored(outputs: Outputs, gap_open: int, gap_extend: int) -> int:
+    """The score of the traced alignment, from its letters alone."""
+    texts = (outputs["aligned_a"], outputs["aligned_b"])
+    codes = np.array([[SYMBOLS.index(letter) for letter in text] for text in texts], int)
+    gaps = codes == GAP
+    opened = np.count_nonzero(np.diff(gaps.astype(int), prepend=0) == 1)
+    pairs = codes[:, ~gaps.any(axis=0)]
+    paired = SCALE * int(proteins.substitution_scores()[pairs[0], pairs[1]].sum())
+    return int(paired - gap_open * opened - gap_extend * (gaps.sum() - opened))

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from Bio.Align import PairwiseAligner, substitution_matrices
+from support import QUICK, assert_all_verified, assert_caught, oclgrind_log
+
+import gpubench as gb
+from gpubench.applications import nw as module
+from gpubench.applications.support import proteins
+from gpubench.measure.comparison import verify
+from gpubench.model.parameter import Config
+from gpubench.model.status import PointError
+
+APP = gb.apps()["nw"]
+BLOSUM62 = substitution_matrices.load("BLOSUM62")
+
+
+def biopython(a, b, gap=10):
+    return PairwiseAligner(mode="global", substitution_matrix=BLOSUM62, gap_score=-gap).score(a, b)
+
+
+def spelled(codes):
+    return "".join(proteins.LETTERS[code] for code in codes)
+
+
+def test_the_scores_are_blosum62_and_rare_letters_score_as_x():
+    letters = proteins.LETTERS.translate(str.maketrans("JOU", "XXX"))
+    expected = [[BLOSUM62[x][y] for y in letters] for x in letters]
+    assert proteins.substitution_scores().tolist() == expected
+
+
+@pytest.mark.parametrize(("m", "n", "gap"), [(1, 1, 10), (97, 211, 10), (150, 7, 1), (40, 41, 0)])
+def test_the_reference_agrees_with_biopython(m, n, gap):
+    problem = Config(length_a=m, length_b=n, gap=gap)
+    inputs = APP.make_inputs(problem, np.random.default_rng(m))
+    expected = biopython(spelled(inputs["a"]), spelled(inputs["b"]), gap)
+    assert APP.reference(problem, inputs)["score"] == expected
+
+
+def test_unequal_lengths_that_no_tile_divides_are_right():
+    ds = gb.run(APP, {"length_a": [1, 32, 101], "length_b": [1, 67]}, protocol=QUICK)
+    assert_all_verified(ds)
+    assert (ds.check == "full").all()
+    np.testing.assert_allclose(ds.update_rate, ds.operations / 5 / ds.time)
+
+
+def test_every_cell_is_the_score_of_two_prefixes():
+    a, b = "HEAGAWGHEE", "PAWHEAE"
+    out = gb.compute(APP, inputs={"a": a, "b": b})
+    expected = [[biopython(a[:i], b[:j]) for j in range(1, 8)] for i in range(1, 11)]
+    assert out["matrix"][1:, 1:].tolist() == expected
+    assert out["matrix"][0].tolist() == list(range(0, -80, -10))
+    assert out["score"] == biopython(a, b)
+
+
+def test_checksums_stand_in_for_a_large_matrix_and_notice_one_cell(monkeypatch):
+    problem = Config(length_a=50, length_b=70, gap=10)
+    inputs = APP.make_inputs(problem, np.random.default_rng(0))
+    outputs = APP.reference(problem, inputs)
+    monkeypatch.setattr(module, "MOST_CELLS_KEPT", 100)
+    reference = APP.reference(problem, inputs)
+    assert verify(outputs, reference) == "sampled"
+    outputs["matrix"][31, 2] += 1
+    with pytest.raises(PointError, match=r"checksums.*\[31, 0\]"):
+        verify(outputs, reference)
+
+
+def test_a_broken_kernel_is_caught():
+    assert_caught(APP, "tile[cell - 1]) - gap", "tile[cell - PITCH]) - gap")
+
+
+def test_oclgrind_finds_nothing():
+    assert oclgrind_log(APP, {"length_a": 70, "length_b": 37}) == ""
