@@ -1,19 +1,20 @@
 """save, load and combine."""
 
+import inspect
 import os
 from pathlib import Path
+from typing import Any
 
 import xarray as xr
 
 import gpubench.api.accessor  # noqa: F401  registers `ds.gb`
-from gpubench.formats.netcdf import read_netcdf, write_netcdf
+from gpubench.formats.catalogue import FORMATS, format_of
+from gpubench.formats.netcdf import write_netcdf
 from gpubench.model.bundled import BUNDLED
 from gpubench.model.errors import GpubenchError, unknown
 from gpubench.results.joining import combine
 
 __all__ = ["combine", "load", "recorded", "save"]
-
-HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 def save(ds: xr.Dataset, path: str | os.PathLike[str]) -> None:
@@ -31,14 +32,27 @@ def recorded(name: str) -> xr.Dataset:
     return load(files[name])
 
 
-def load(path: str | os.PathLike[str]) -> xr.Dataset:
-    """Read results into memory, exactly as they were saved."""
+def load(path: str | os.PathLike[str], format: str | None = None, **options: Any) -> Any:
+    """Read results into memory as a Dataset, or a T1 file as a Space.
+
+    format: "netcdf" (what `save` writes), "kernel_tuner", "t1" or "csv". By default the file's
+        content decides.
+    options: for "csv", `time` names the time's column, `time_unit` ("s", "ms", "us" or "ns") gives
+        the unit that its header lacks, and `parameters` lists the parameters' columns.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise GpubenchError(f"load takes a file's path, not a {type(path).__name__}.")
     path = Path(path).expanduser()
     try:
-        with path.open("rb") as file:
-            head = file.read(len(HDF5_SIGNATURE))
+        path.stat()
     except OSError as error:
         raise GpubenchError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if head != HDF5_SIGNATURE:
-        raise GpubenchError(f"{path} is not a file that gb.save wrote.")
-    return read_netcdf(path)
+    if format is None:
+        format = format_of(path)
+    elif format not in list(FORMATS):
+        raise unknown("format", format, FORMATS)
+    read = FORMATS[format].read
+    accepted = list(inspect.signature(read).parameters)[1:]
+    for name in (name for name in options if name not in accepted):
+        raise unknown(f"{format} option", name, accepted)
+    return read(path, **options)

@@ -1,0 +1,206 @@
+"""Reads Kernel Tuner's cache files, which a crash leaves as unfinished JSON."""
+
+import json
+import math
+import os
+import re
+import reprlib
+import warnings
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gpubench.applications.readers.files import reading
+from gpubench.formats.unpacking import unpacked
+from gpubench.model.errors import GpubenchWarning
+from gpubench.model.status import Status
+from gpubench.results.imported import UNEXPLAINED_FAILURE, Columns, Extra, imported
+
+MILLISECOND = 1e-3
+MAX_FIELDS = 1000
+FAILURES = {
+    "InvalidConfig": Status.INVALID,
+    "CompilationFailedConfig": Status.BUILD_FAILED,
+    "RuntimeFailedConfig": Status.LAUNCH_FAILED,
+    "ErrorConfig": UNEXPLAINED_FAILURE,
+}
+# What Kernel Tuner itself and its NVML observer record: the SI unit, and the factor to it.
+KNOWN_UNITS = {
+    **dict.fromkeys(
+        ("verification_time", "benchmark_time", "strategy_time", "framework_time"),
+        ("s", MILLISECOND),
+    ),
+    "nvml_energy": ("J", 1.0),
+    "nvml_power": ("W", 1.0),
+    "core_freq": ("Hz", 1e6),
+    "mem_freq": ("Hz", 1e6),
+}
+IN_THE_SCHEMA = ("time", "times", "compile_time", "timestamp", "__error__")
+NUMBER_TYPES = {int, float}
+
+_SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder()
+
+Records = dict[str, dict[str, Any]]
+
+
+def read_kernel_tuner(path: str | os.PathLike[str]) -> xr.Dataset:
+    with reading(path, "a Kernel Tuner cache") as file:
+        scanner = _Scanner(unpacked(file).decode("utf-8-sig"))
+        ds = imported(_columns(scanner.document()))
+    if scanner.is_unfinished:
+        dropped = " Its torn last record was dropped." if scanner.is_torn else ""
+        message = f"{path} is cut short after {ds['status'].size:,} complete record(s).{dropped}"
+        warnings.warn(message, GpubenchWarning, stacklevel=3)
+    return ds
+
+
+class _Scanner:
+    """Decodes the cache one record at a time, so that those before a cut are kept."""
+
+    def __init__(self, text: str) -> None:
+        self._text, self._at = text, 0
+        self._document: dict[str, Any] = {}
+        self._last_record_end: int | None = None
+        self.is_unfinished = self.is_torn = False
+
+    def document(self) -> dict[str, Any]:
+        try:
+            self._members(self._top_level)
+            if self._peek():
+                raise json.JSONDecodeError("Extra data", self._text, self._at)
+        except RecursionError:
+            raise ValueError("it is nested too deeply to be one") from None
+        except json.JSONDecodeError as error:
+            # Nothing is closed after a cut, whereas damage has whole records behind it.
+            if self._last_record_end is None or "}" in self._text[error.pos :]:
+                raise ValueError(f"its JSON is damaged ({error}); repair that line") from None
+            self.is_unfinished = True
+            self.is_torn = '"' in self._text[self._last_record_end :]
+        return self._document
+
+    def _top_level(self, key: str) -> None:
+        if key == "cache":
+            self._document[key], self._last_record_end = {}, self._at
+            self._members(self._record)
+        else:
+            self._document[key] = self._value()
+
+    def _record(self, key: str) -> None:
+        self._document["cache"][key] = self._value()
+        self._last_record_end = self._at
+
+    def _members(self, read_value: Callable[[str], None]) -> None:
+        self._expect("{")
+        while self._peek() != "}":
+            key = self._value()
+            self._expect(":")
+            read_value(str(key))
+            if self._peek() != "}":
+                self._expect(",")
+        self._expect("}")
+
+    def _value(self) -> Any:
+        self._peek()
+        value, self._at = _DECODER.raw_decode(self._text, self._at)
+        return value
+
+    def _expect(self, character: str) -> None:
+        if self._peek() != character:
+            raise json.JSONDecodeError(f"Expecting {character!r}", self._text, self._at)
+        self._at += 1
+
+    def _peek(self) -> str:
+        if space := _SPACE.match(self._text, self._at):
+            self._at = space.end()
+        return self._text[self._at : self._at + 1]
+
+
+def _columns(document: dict[str, Any]) -> Columns:
+    names, records = _checked(document)
+    rows = list(records.values())
+    failures = [_failure(row) for row in rows]
+    return Columns(
+        parameters={name: [row[name] for row in rows] for name in names},
+        variables={
+            "status": [FAILURES.get(f, UNEXPLAINED_FAILURE).value if f else "ok" for f in failures],
+            "message": [failure and f"Kernel Tuner recorded {failure}." for failure in failures],
+            "time": _numbers(rows, "time") * MILLISECOND,
+            "build_time": _numbers(rows, "compile_time") * MILLISECOND,
+            "measured_at": [_moment(row.get("timestamp")) for row in rows],
+        },
+        identity={
+            "app": str(document.get("kernel_name") or ""),
+            "device": str(document.get("device_name") or ""),
+        },
+        problem=_problem(document.get("problem_size")),
+        samples=[_samples(key, row) for key, row in records.items()],
+        sample_unit=MILLISECOND,
+        extras=_extras(rows, {*names, *IN_THE_SCHEMA}),
+    )
+
+
+def _checked(document: dict[str, Any]) -> tuple[list[str], Records]:
+    names, records = document.get("tune_params_keys"), document.get("cache")
+    if records is None or not isinstance(names, list) or set(map(type, names)) - {str}:
+        raise ValueError("it lacks `tune_params_keys` or `cache`; give the file named by `cache=`")
+    if not records:
+        raise ValueError("it holds no complete record; let the tuner run for longer")
+    required = set(names)
+    for key, row in records.items():
+        if not isinstance(row, dict) or not required <= row.keys():
+            raise ValueError(
+                f"record {reprlib.repr(key)} does not give all of {', '.join(names)}; remove it"
+            )
+    return names, records
+
+
+def _failure(row: dict[str, Any]) -> str:
+    """Older releases put the failure in place of the objective, and newer ones in `__error__`."""
+    for value in (row.get("__error__"), row.get("time")):
+        if isinstance(value, str) and value:
+            return value
+    return next((v for v in row.values() if isinstance(v, str) and v in FAILURES), "")
+
+
+def _numbers(rows: list[dict[str, Any]], name: str) -> np.ndarray:
+    values = (row.get(name) for row in rows)
+    return np.array([v if type(v) in NUMBER_TYPES else math.nan for v in values], float)
+
+
+def _samples(key: str, row: dict[str, Any]) -> list[float]:
+    times = row.get("times")
+    if not isinstance(times, list):
+        return []
+    if not NUMBER_TYPES.issuperset(map(type, times)):
+        raise ValueError(f"record {key!r} has the times {reprlib.repr(times)}; make them numbers")
+    return times
+
+
+def _moment(timestamp: Any) -> float:
+    try:
+        moment = datetime.fromisoformat(timestamp)
+    except (TypeError, ValueError):
+        return math.nan
+    return moment.timestamp() if moment.tzinfo else math.nan
+
+
+def _problem(size: Any) -> dict[str, Any]:
+    if size in (None, "callable"):
+        return {}
+    return {"problem_size": size[0] if isinstance(size, list) and len(size) == 1 else size}
+
+
+def _extras(rows: list[dict[str, Any]], skipped: set[str]) -> dict[str, Extra]:
+    names = dict.fromkeys(name for row in rows for name in row)
+    if len(names) > MAX_FIELDS:
+        raise ValueError(f"its records have {len(names):,} fields, and the limit is {MAX_FIELDS:,}")
+    extras = {}
+    for name in (name for name in names if name not in skipped):
+        if not np.isnan(values := _numbers(rows, name)).all():
+            units, factor = KNOWN_UNITS.get(name, ("", 1.0))
+            extras[name] = Extra(values * factor, units)
+    return extras

@@ -1,0 +1,223 @@
+"""Reads a table with a row for each trial: its parameters, its time and perhaps its status."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from gpubench.applications.readers.files import reading
+from gpubench.applications.readers.tables import holds_numbers, numbers, read_table
+from gpubench.formats.kernel_tuner import FAILURES
+from gpubench.model.errors import GpubenchError, unknown
+from gpubench.model.labels import NOT_APPLICABLE
+from gpubench.model.status import Status
+from gpubench.results.imported import UNEXPLAINED_FAILURE, Columns, Extra, imported
+
+SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+UNIT_SPELLINGS = {
+    spelling: unit
+    for unit, prefix in (("s", ""), ("ms", "milli"), ("us", "micro"), ("ns", "nano"))
+    for spelling in (unit, f"{unit}ec", f"{unit}ecs", f"{prefix}seconds")
+} | {"\u03bcs": "us"}
+# If several columns could be the time, one of the first group is preferred.
+TIME_NAMES = (
+    {"time"},
+    {"runtime", "run_time", "kernel_time", "execution_time", "duration", "elapsed", "elapsed_time"},
+)
+STATUSES = {
+    **{status.value: status for status in Status},
+    **{name.lower(): status for name, status in FAILURES.items()},
+    **dict.fromkeys(("", "correct", "success", "pass", "passed", "valid"), Status.OK),
+    **dict.fromkeys(("compile", "compile_failed", "compile_error"), Status.BUILD_FAILED),
+    **dict.fromkeys(("runtime", "runtime_failed", "runtime_error"), Status.LAUNCH_FAILED),
+    **dict.fromkeys(("fail", "failed", "error"), UNEXPLAINED_FAILURE),
+    **dict.fromkeys(("correctness", "incorrect"), Status.WRONG),
+    "constraints": Status.INVALID,
+}
+GAPS = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014")
+DESCRIPTIONS = ("status", "message", "app", "device", "repeat")
+LARGEST_EXACT = 2**53
+
+
+def read_csv(
+    path: str | os.PathLike[str],
+    *,
+    time: str | None = None,
+    time_unit: str | None = None,
+    parameters: Sequence[str] | None = None,
+) -> xr.Dataset:
+    if time_unit is not None and time_unit not in list(SECONDS):
+        raise unknown("time_unit", time_unit, SECONDS)
+    form = "a table of results"
+    table = read_table(path, form)
+    with reading(path, form):
+        if not all(isinstance(name, str) for name in table):
+            raise ValueError("it has no header; name the columns, as in WG,time_ms")
+        if table.empty:
+            raise ValueError("it has a header and no rows")
+        table = table.drop(columns="", errors="ignore")  # the row numbers that pandas writes
+        return imported(_columns(table, _time_column(table, time), time_unit, parameters))
+
+
+def _columns(
+    table: pd.DataFrame, time: str, unit: str | None, chosen: Sequence[str] | None
+) -> Columns:
+    described = {_words(name): name for name in table if _words(name) in DESCRIPTIONS}
+    rest = {name: _values(table[name]) for name in table if name not in (time, *described.values())}
+    if chosen is None:
+        chosen = _parameter_names(rest, before=list(table.columns[: table.columns.get_loc(time)]))
+    chosen = [chosen] if isinstance(chosen, str) else chosen
+    for name in (name for name in chosen if name not in rest):
+        raise unknown("parameter column", name, rest)
+    identity: dict[str, Any] = {
+        k: table[name].tolist() for k, name in described.items() if k in ("app", "device")
+    }
+    if "repeat" in described:
+        identity["repeat"] = _labels(numbers(table[described["repeat"]]))
+    given = {key: table[described[key]] for key in ("status", "message") if key in described}
+    return Columns(
+        parameters={name: _labels(rest[name]) for name in chosen},
+        variables=_outcomes(table[time], SECONDS[_unit(time, unit)], **given),
+        identity=identity,
+        extras={name: Extra(values) for name, values in rest.items() if name not in chosen},
+    )
+
+
+def _words(text: str) -> str:
+    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).lower()))
+
+
+def _split_unit(name: str) -> tuple[str, str | None]:
+    """`Time (ms)`, `time_ms` and `TimeMs` all give `time` and `ms`."""
+    words = _words(re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name))
+    stem, _, last = words.rpartition("_")
+    if last in UNIT_SPELLINGS:
+        return stem.removesuffix("_in"), UNIT_SPELLINGS[last]
+    return words, None
+
+
+def _time_column(table: pd.DataFrame, asked: str | None) -> str:
+    names = list(table.columns)
+    if asked is not None:
+        if asked not in names:
+            raise unknown("column", asked, names)
+        return asked
+    for group in TIME_NAMES:
+        found = [name for name in names if _split_unit(name)[0] in group]
+        if len(found) > 1:
+            raise ValueError(
+                f"{found[0]!r} and {found[1]!r} could both be the time; choose, as in "
+                f"time={found[0]!r}"
+            )
+        if found:
+            return found[0]
+    raise ValueError(
+        f"none of its columns ({', '.join(names[:30])}) is named like time_ms; name the time's "
+        "column with time=..."
+    )
+
+
+def _unit(column: str, asked: str | None) -> str:
+    stated = _split_unit(column)[1]
+    if stated and asked and stated != asked:
+        raise ValueError(f"its column {column!r} contradicts time_unit={asked!r}; correct one")
+    if unit := stated or asked:
+        return unit
+    raise ValueError(
+        f"its column {column!r} names no unit; pass time_unit='s', 'ms', 'us' or 'ns', or rename "
+        "it like time_ms"
+    )
+
+
+def _outcomes(
+    time: pd.Series,
+    seconds: float,
+    status: pd.Series | None = None,
+    message: pd.Series | None = None,
+) -> dict[str, Any]:
+    """A failure is named in the status column, or in place of the time."""
+    failures = [text for text in time.unique() if text[:1].isalpha() and _words(text) in STATUSES]
+    said = time.where(time.isin(failures), "")
+    if status is not None:
+        known = {text: STATUSES.get(_words(text)) for text in status.unique()}
+        for text in (text for text, meaning in known.items() if meaning is None):
+            raise ValueError(
+                f"line {status.index[(status == text).argmax()]} has the status {text[:40]!r}; "
+                f"make it one of {', '.join(Status)}"
+            )
+        said = said.where(status.map(known) == Status.OK, status)
+    meanings = {text: STATUSES[_words(text)].value for text in said.unique()}
+    messages = said.map(
+        {t: "" if m == "ok" else f"The file says {t}." for t, m in meanings.items()}
+    )
+    return {
+        "status": said.map(meanings).to_numpy(object),
+        "message": (messages if message is None else message.where(message != "", messages)),
+        "time": numbers(_without_gaps(time.mask(time.isin(failures), "")), missing=True) * seconds,
+    }
+
+
+def _without_gaps(cells: pd.Series) -> pd.Series:
+    gaps = [text for text in cells.unique() if text.lower() in GAPS]
+    return cells.mask(cells.isin(gaps), "") if gaps else cells
+
+
+def _values(cells: pd.Series) -> np.ndarray:
+    """Floats if every filled cell is a number, and otherwise text."""
+    filled = _without_gaps(cells)
+    if all(re.fullmatch(r"[\d.,eE+\-\u2212]*|[+-]?inf", text) for text in filled.unique()):
+        if any("," in text for text in filled.unique()):
+            return numbers(filled, missing=True)
+        with suppress(GpubenchError):  # dates and the like
+            if holds_numbers(filled) or not cells.any():
+                return numbers(filled, missing=True)
+    return cells.to_numpy(object)
+
+
+def _labels(values: np.ndarray) -> list[Any]:
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    are_whole = values.dtype.kind == "f" and _are_whole(distinct[~np.isnan(distinct)])
+    labels = [_label(value, are_whole) for value in distinct.tolist()]
+    return np.array(labels, object)[codes].tolist()
+
+
+def _label(value: float | str, is_whole: bool) -> Any:
+    if value != value or value == "":
+        return NOT_APPLICABLE
+    if isinstance(value, float):
+        return int(value) if is_whole else value
+    if re.fullmatch(r"-?(0|[1-9]\d{0,17})", value):
+        return int(value)
+    return {"true": True, "false": False}.get(value.lower(), value)
+
+
+def _are_whole(values: np.ndarray) -> bool:
+    return bool(((values == np.round(values)) & (abs(values) <= LARGEST_EXACT)).all())
+
+
+def _parameter_names(columns: dict[str, np.ndarray], before: list[str]) -> list[str]:
+    """The likeliest columns, and less likely ones only while some rows still look alike."""
+
+    def is_discrete(name: str) -> bool:
+        values = columns[name]
+        if values.dtype.kind != "f":
+            return True
+        distinct = np.unique(values[~np.isnan(values)])
+        return _are_whole(distinct) or (name in before and len(distinct) == 1)
+
+    discrete = [name for name in columns if is_discrete(name)]
+    chosen = {name for name in discrete if name in before}
+    for candidates in (
+        [name for name in columns if name in before and name not in discrete],
+        [name for name in discrete if name not in before],
+    ):
+        frame = pd.DataFrame({name: columns[name] for name in chosen})
+        if candidates and (not chosen or frame.duplicated().any()):
+            chosen.update(candidates)
+    return [name for name in columns if name in chosen]

@@ -1,0 +1,167 @@
+"""From the columns of another tool's file to a Dataset of trials."""
+
+import itertools
+import json
+import keyword
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from gpubench.model.errors import GpubenchError, GpubenchWarning
+from gpubench.model.labels import label, to_json
+from gpubench.model.protocol import Protocol
+from gpubench.model.status import Status
+from gpubench.results import schema
+from gpubench.results.assembly import assemble
+from gpubench.results.schema import TRIAL
+
+MAX_SAMPLE_CELLS = 250_000_000  # 2 GB, with every trial padded to the longest
+# Tuners write a huge time for a failure: 1e20 ms, or the largest float.
+FAILURE_SECONDS = 1e9
+UNEXPLAINED_FAILURE = Status.LAUNCH_FAILED
+RATE = re.compile(r"flops|flop[/_]|/s(ec)?\b|per_s(ec(ond)?)?$|throughput|bandwidth", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Extra:
+    """A column that the schema has no place for. `units` is SI, or empty if unknown."""
+
+    values: np.ndarray
+    units: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    """What a file says, with one entry for each trial, under the file's own names.
+
+    `variables` holds those of the schema, in SI units: at least `status` and `time`. `identity`
+    may hold `app`, `device` and `repeat`. In either, a single value stands for every trial.
+    `problem` is the same for all trials.
+    """
+
+    parameters: Mapping[str, Sequence[Any]]
+    variables: Mapping[str, Any]
+    identity: Mapping[str, Any] = field(default_factory=dict)
+    problem: Mapping[str, Any] = field(default_factory=dict)
+    samples: Sequence[Sequence[float]] = ()
+    sample_unit: float = 1.0
+    extras: Mapping[str, Extra] = field(default_factory=dict)
+
+
+def imported(columns: Columns) -> xr.Dataset:
+    """The Dataset that a search would have given, with gaps for whatever the file does not say."""
+    count = len(columns.variables["status"])
+    empty = assemble([], [], Protocol(), [])
+    values = {
+        str(name): schema.gap_filled(str(name), variable.dtype, (count, *variable.shape[1:]))
+        for name, variable in empty.data_vars.items()
+    }
+    for name, given in columns.variables.items():
+        values[name][:] = given
+    _fail_impossible_times(values)
+    values["time_samples"] = _padded(columns.samples, count) * columns.sample_unit
+    failed = values["status"] != Status.OK.value
+    values["time"][failed] = values["time_samples"][failed] = np.nan
+
+    taken = {*schema.RESERVED - {"variant"}, *columns.problem}
+    tuning = usable_names(columns.parameters, taken)
+    labels, values["parameters"] = _parameters(columns.parameters, tuning, count)
+    values["problem"][:] = to_json(columns.problem)
+    variables = {name: (empty[name].dims, each, empty[name].attrs) for name, each in values.items()}
+    extras = usable_names(columns.extras, {*taken, "variant", *tuning.values()})
+    return xr.Dataset(
+        variables | {extras[name]: _extra(name, each) for name, each in columns.extras.items()},
+        {TRIAL: np.arange(count), "kernel": empty["kernel"], **_context(columns, count), **labels},
+    )
+
+
+def usable_names(names: Iterable[str], taken: Iterable[str]) -> dict[str, str]:
+    """Each name as an identifier: `_` for other characters, and appended while it is taken."""
+    wanted = {name: _identifier(name) for name in names}
+    used, chosen = set(taken), {}
+    # Names that need no change choose first, so that they keep their spelling.
+    for name in sorted(wanted, key=lambda name: wanted[name] != name or name in used):
+        new = wanted[name]
+        while new in used or keyword.iskeyword(new) or new.endswith(schema.REASON_SUFFIX):
+            new += "_"
+        used.add(new)
+        chosen[name] = new
+    return {name: chosen[name] for name in wanted}
+
+
+def _identifier(name: str) -> str:
+    if name.isidentifier():
+        return name
+    words = re.findall(r"\w+", unicodedata.normalize("NFKC", name))
+    joined = "_".join(word for word in words if f"_{word}".isidentifier())
+    return joined if joined.isidentifier() else f"_{joined}"
+
+
+def _fail_impossible_times(values: dict[str, np.ndarray]) -> None:
+    """A marker such as -1 must not win."""
+    time = values["time"]
+    unusable = (values["status"] == Status.OK.value) & ~((time > 0) & (time < FAILURE_SECONDS))
+    values["status"][unusable] = UNEXPLAINED_FAILURE.value
+    values["message"][unusable] = "The file gives no usable time, and no cause."
+    if count := int((unusable & (time <= 0)).sum()):
+        message = f"{count} trial(s) have a time of zero or less, and are read as failures."
+        warnings.warn(message, GpubenchWarning, stacklevel=5)
+
+
+def _padded(samples: Sequence[Sequence[float]], count: int) -> np.ndarray:
+    lengths = np.fromiter(map(len, samples), np.intp, len(samples))
+    longest = int(lengths.max(initial=0))
+    if count * longest > MAX_SAMPLE_CELLS:
+        raise GpubenchError(
+            f"its {count:,} trials have up to {longest:,} samples, and the limit is "
+            f"{MAX_SAMPLE_CELLS:,} in all; remove the raw times"
+        )
+    padded = np.full((count, longest), np.nan)
+    if longest:
+        flat = np.fromiter(itertools.chain.from_iterable(samples), float, lengths.sum())
+        padded[np.arange(longest) < lengths[:, None]] = flat
+    return padded
+
+
+def _parameters(
+    columns: Mapping[str, Sequence[Any]], names: Mapping[str, str], count: int
+) -> tuple[dict[str, Any], np.ndarray]:
+    """The coordinates and each trial's JSON, with each distinct value converted only once."""
+    coords, members = {}, []
+    for original, column in columns.items():
+        name, keys = names[original], list(map(repr, column))  # repr tells 1 from True
+        distinct = dict(zip(keys, column, strict=True))
+        position = {key: index for index, key in enumerate(distinct)}
+        codes = np.fromiter(map(position.__getitem__, keys), np.intp, count)
+        labels = schema.label_array(map(label, distinct.values()))
+        attrs = {"role": "tuning"} | ({"long_name": original} if name != original else {})
+        coords[name] = (TRIAL, labels[codes], attrs)
+        texts = [json.dumps({name: value})[1:-1] for value in distinct.values()]
+        members.append(np.array(texts, object)[codes].tolist())
+    rows = zip(*members, strict=True) if members else [()] * count
+    return coords, np.array([f"{{{', '.join(row)}}}" for row in rows], object)
+
+
+def _context(columns: Columns, count: int) -> dict[str, Any]:
+    def spread(value: Any) -> np.ndarray:
+        labels = schema.label_array(value if isinstance(value, list) else [label(value)])
+        return np.broadcast_to(labels, count).copy()
+
+    identity = {"app": "", "device": "", "cache": "", **columns.identity}
+    problem = {name: spread(label(value)) for name, value in columns.problem.items()}
+    return {name: (TRIAL, spread(value)) for name, value in identity.items()} | {
+        name: (TRIAL, labels, {"role": "problem"}) for name, labels in problem.items()
+    }
+
+
+def _extra(name: str, extra: Extra) -> tuple[str, np.ndarray, dict[str, str]]:
+    if extra.values.dtype.kind != "f":
+        return TRIAL, extra.values, {"long_name": name}
+    better = "higher" if RATE.search(name) else "lower"
+    return TRIAL, extra.values, {"units": extra.units, "long_name": name, "better": better}
