@@ -19,7 +19,7 @@ def filtered(image, weights):
 
 @pytest.mark.parametrize("params", LAYOUTS)
 def test_sizes_that_no_tile_divides_are_right(params):
-    ds = gb.run(APP, {"rows": [1, 67], "cols": [1, 131], **params}, protocol=QUICK)
+    ds = gb.run(APP, {"rows": [1, 67], "cols": [1, 263], **params}, protocol=QUICK)
     assert_all_verified(ds)
     assert (ds.operations == 2 * 49 * ds.rows * ds.cols).all()
     assert (ds.footprint == ds.bytes_read + ds.bytes_written).all()
@@ -76,5 +76,5 @@ def test_a_transposed_filter_is_caught():
 
 @pytest.mark.parametrize("params", LAYOUTS)
 def test_the_kernels_stay_in_bounds_and_do_not_race(params):
-    sizes = {"rows": 9, "cols": 13, "channels": 3, "filter_size": 3}
+    sizes = {"rows": 19, "cols": 75, "channels": 3, "filter_size": 3}
     assert oclgrind_log(APP, sizes | params) == ""
