@@ -28,7 +28,7 @@ ROW_SUM_SLACK = 1e-4
 # Multiply-adds that the reference may spend on the new transitions, about a second's worth.
 REFERENCE_WORK = 10**10
 SAMPLED_STATES = 128
-OPERATIONS_PER_CORE_SECOND = 1.5e9  # measured roughly, for estimates only
+OPERATIONS_PER_CORE_SECOND = 1e9  # measured roughly, for estimates only
 
 
 class Hmm(Application):

@@ -115,3 +115,9 @@ def test_a_kernel_that_drops_one_step_of_a_thousand_is_caught():
 def test_oclgrind_finds_nothing(group_size, states):
     params = {"states": states, "symbols": 3, "length": 3, "group_size": group_size}
     assert oclgrind_log(APP, params) == ""
+
+
+def test_an_explanation_too_rare_for_float32_is_never_passed_as_right():
+    given = COIN | {"transitions": np.eye(2), "observations": [0] * 400 + [1] * 400}
+    with pytest.raises(gb.GpubenchError, match="ended as wrong"):
+        gb.compute(APP, inputs=given)
