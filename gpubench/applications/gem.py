@@ -9,6 +9,7 @@ import numpy as np
 
 from gpubench.applications.readers.files import is_path
 from gpubench.applications.readers.molecules import read_molecule, read_surface
+from gpubench.applications.support.error_bounds import UNIT_ROUNDOFF
 from gpubench.applications.support.group_sizes import GROUP_SIZE, group_size_objection
 from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
 from gpubench.model.arguments import Buffer, In, Out
@@ -25,12 +26,11 @@ KAPPA_PER_ROOT_MOLAR = 0.316  # per angstrom
 ION_EXCLUSION = 2.0  # angstroms
 ATOMS_PER_CUBIC_ANGSTROM = 0.1
 NEAREST_VERTEX = 0.01  # angstroms from an atom's centre
-ROUNDOFF = 2.0**-24
 ROUNDINGS_PER_TERM = 16
 REFERENCE_PAIRS = 100_000_000  # about a second's worth
 FEWEST_CHECKED = 64
 BATCH_PAIRS = 1 << 17
-PAIRS_PER_CORE_SECOND = 4e8
+PAIRS_PER_CORE_SECOND = 3e8
 
 
 class Gem(Application):
@@ -235,5 +235,5 @@ def _potential(
     # The additions' errors walk at random; this is six standard deviations if no terms cancel.
     roundings = ROUNDINGS_PER_TERM + 2 * math.sqrt(problem.atoms)
     reach = np.linalg.norm(points, axis=1) + 2 * ION_EXCLUSION
-    error = ROUNDOFF * (roundings * magnitude + near * reach * slope)
+    error = UNIT_ROUNDOFF * (roundings * magnitude + near * reach * slope)
     return np.stack([total, error]) * COULOMB / (problem.dielectric_outside * (1 + ALPHA * beta))

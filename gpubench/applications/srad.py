@@ -7,6 +7,7 @@ import numpy as np
 
 from gpubench.applications.readers.files import is_path
 from gpubench.applications.readers.images import read_image
+from gpubench.applications.support.error_bounds import UNIT_ROUNDOFF
 from gpubench.applications.support.group_sizes import GROUP_SIZE, folded, group_size_objection
 from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
 from gpubench.model.arguments import Buffer, In, Out, Scratch
@@ -22,7 +23,6 @@ LUMA = (0.299, 0.587, 0.114)
 # Within these, the squares that the conductance needs neither overflow nor vanish in float32.
 FAINTEST_PEAK, BRIGHTEST_PEAK = 1e-6, 1e9
 BLACK = 1e-30  # so that a mean over the region has a reciprocal
-ROUNDOFF = 2.0**-24
 # The conductance and the update, with divisions of 2.5 ulp. The region's sums add one a row.
 ROUNDINGS = 64
 # A dark pixel inherits rounding errors from bright neighbours.
@@ -89,7 +89,7 @@ class Srad(Application):
         image = inputs["image"]
         for _ in range(problem.iterations):
             image = _iterate(image, problem)
-        rtol = problem.iterations * (ROUNDINGS + max(_region(problem))) * ROUNDOFF
+        rtol = problem.iterations * (ROUNDINGS + max(_region(problem))) * UNIT_ROUNDOFF
         atol = rtol * DARKEST_SHARE * float(inputs["image"].max())
         return {"smoothed": Expected(image, rtol=rtol, atol=atol)}
 

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from gpubench.applications.support.error_bounds import SMALLEST_NORMAL, UNIT_ROUNDOFF
 from gpubench.model.application import Expected, Outputs
 
-ROUNDOFF = 2.0**-24
 LONGEST_CHUNK = 256
 # A chunk summed in order, then a compensated sum, a tree and a division.
 MEAN_ROUNDINGS = LONGEST_CHUNK + 32
-SMALLEST_NORMAL = 2.0**-126  # a device may flush anything less to zero
 REPLAY_WORK = 500_000_000  # point-centroid differences, about a second's worth
 BATCH_VALUES = 1 << 17
 
@@ -106,7 +105,7 @@ class _Check:
         return np.where(counts > 0, sums / np.maximum(counts, 1), if_empty)
 
     def _rounding(self) -> np.ndarray:
-        return MEAN_ROUNDINGS * ROUNDOFF * self.peaks.astype(float) + SMALLEST_NORMAL
+        return MEAN_ROUNDINGS * UNIT_ROUNDOFF * self.peaks.astype(float) + SMALLEST_NORMAL
 
     def _batches(self) -> list[slice]:
         size = max(1, BATCH_VALUES // max(self.start.shape))
@@ -120,4 +119,4 @@ def _detours(points: np.ndarray, centroids: np.ndarray) -> np.ndarray:
     features = points.shape[1]
     squared = cdist(centroids, points, "sqeuclidean")
     least = squared.min(axis=0)
-    return ((squared - least) / (2 * (features + 3) * (ROUNDOFF * least + SMALLEST_NORMAL))).T
+    return ((squared - least) / (2 * (features + 3) * (UNIT_ROUNDOFF * least + SMALLEST_NORMAL))).T
