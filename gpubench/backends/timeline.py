@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-NANOSECOND = 1e-9
+TICKS_PER_SECOND = 10**9
 # How far a device's clock may run ahead of the host's before it is disbelieved.
 CLOCK_TOLERANCE = 1.05
 CLOCK_SLACK = 1e-3
@@ -32,15 +32,15 @@ class Timeline:
     @property
     def time(self) -> float:
         """The union of the kernels' intervals."""
-        return self._busy * NANOSECOND
+        return self._busy / TICKS_PER_SECOND
 
     @property
     def span(self) -> float:
-        return (self._last_end - (self._first_start or 0)) * NANOSECOND
+        return (self._last_end - (self._first_start or 0)) / TICKS_PER_SECOND
 
     @property
     def kernel_times(self) -> dict[str, float]:
-        return {kernel: total * NANOSECOND for kernel, total in self._by_kernel.items()}
+        return {kernel: total / TICKS_PER_SECOND for kernel, total in self._by_kernel.items()}
 
     def fault(self, host_seconds: float) -> str | None:
         """Why these stamps cannot be true, given how long the host waited for them."""

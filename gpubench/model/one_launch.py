@@ -37,17 +37,18 @@ class OneLaunch(Application):
         fields = [getattr(kernel, name) for name in FUNCTION_FIELDS]
         for function in filter(callable, [*fields, *kernel.constraints]):
             named(function, names)
+        self._args = () if kernel.args is None else kernel.args
         self.args_take = named(kernel.args, names) if callable(kernel.args) else ()
         problem = self.args_take if kernel.problem is None else kernel.problem
         for name in set(problem) - set(names):
             raise unknown("problem parameter", name, names)
         self.parameters = [Parameter(n, kind=object, tuning=n not in problem) for n in names]
         self.reference_takes = _keyword_only(kernel.reference, problem)
-        if kernel.args is not None and not callable(kernel.args):
-            _checked_arguments(kernel.args)
+        if not callable(self._args):
+            _checked_arguments(self._args)
 
     def make_inputs(self, problem: Config, rng: np.random.Generator) -> Inputs:
-        arguments = _checked_arguments(evaluate(self.kernel.args, problem))
+        arguments = _checked_arguments(evaluate(self._args, problem))
         return {f"arg{position}": argument for position, argument in enumerate(arguments)}
 
     def reference(self, problem: Config, inputs: Inputs) -> Mapping[str, Any]:

@@ -37,9 +37,12 @@ def estimate(samples: Sequence[float]) -> Estimate:
         return Estimate(*samples)
     median = statistics.median(samples)
     if count < BATCHES:
-        spread = statistics.stdev(map(math.log, samples))
+        centre, spread = (
+            statistics.geometric_mean(samples),
+            statistics.stdev(map(math.log, samples)),
+        )
         factor = math.exp(T_QUANTILES[count] * spread / math.sqrt(count))
-        return Estimate(median, min(median / factor, *samples), max(median * factor, *samples))
+        return Estimate(median, min(centre / factor, *samples), max(centre * factor, *samples))
     edges = [count * batch // BATCHES for batch in range(BATCHES + 1)]
     medians = [statistics.median(samples[a:b]) for a, b in itertools.pairwise(edges)]
     ordered = sorted(samples)

@@ -1,0 +1,107 @@
+"""What gpubench itself costs, on the CPU: importing, a first result, each point, and memory."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import gpubench as gb
+
+SOURCE = "__kernel void twice(__global float *y, __global const float *x) { y[0] = 2 * x[0]; }"
+FIRST_RESULT = (
+    "import gpubench as gb; "
+    "assert gb.run('floyd_warshall', {'problem_size': 'tiny'}, device='cpu').verified"
+)
+ALL_TINY = (
+    "import gpubench as gb; "
+    "assert gb.run(list(gb.apps()), {'problem_size': 'tiny'}, device='cpu').verified.all()"
+)
+POINTS = 2000
+LAUNCHES = 100_000
+
+
+def seconds_in_a_new_process(code, runs=3):
+    """The median, with empty compiler caches each time."""
+    times = []
+    for _ in range(runs):
+        with tempfile.TemporaryDirectory() as cache:
+            started = time.perf_counter()
+            env = os.environ | {"POCL_CACHE_DIR": cache}
+            subprocess.run([sys.executable, "-c", code], env=env, check=True)
+            times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def one_element_kernel():
+    return gb.Kernel(
+        SOURCE,
+        "twice",
+        args=[gb.Out(np.empty(1, "f4")), gb.In(np.ones(1, "f4"))],
+        global_size=1,
+        local_size=1,
+        defines={},
+        reference=lambda x: [2 * x],
+    )
+
+
+def seconds_per_point(folder):
+    """All points share one build. Their one sample, both checks and the journal are included."""
+    protocol = gb.Protocol(samples=1, warmup=0)
+    gb.run(one_element_kernel(), device="cpu", protocol=protocol)
+    started = time.perf_counter()
+    params, store = {"copy": range(POINTS)}, Path(folder, "journal")
+    ds = gb.run(
+        one_element_kernel(), params, device="cpu", protocol=protocol, store=store, progress=False
+    )
+    assert ds.verified.all()
+    return (time.perf_counter() - started) / POINTS
+
+
+class ManyLaunches(gb.Application):
+    """One solve of many launches with transfers between, which notes its worker's memory."""
+
+    name = "many_launches"
+
+    def make_inputs(self, problem, rng):
+        return {"x": np.ones(1, "f4")}
+
+    def reference(self, problem, inputs):
+        return {"y": 2 * inputs["x"]}
+
+    def program(self, config, device):
+        return gb.Program(SOURCE)
+
+    def buffers(self, config, inputs):
+        return {"y": gb.Out(np.empty(1, "f4")), "x": gb.In(inputs["x"])}
+
+    def solve(self, ctx):
+        resident = []
+        for launch in range(1, LAUNCHES + 1):
+            ctx.launch("twice", 1, 1, ctx.buffers.y, ctx.buffers.x)
+            if launch % 10 == 0:
+                ctx.read(ctx.buffers.y)
+            if launch % (LAUNCHES // 10) == 0:
+                resident.append(psutil.Process().memory_info().rss)
+        return {"y": ctx.buffers.y, "resident": resident}
+
+
+if __name__ == "__main__":
+    bare = seconds_in_a_new_process("pass", runs=9)
+    importing = seconds_in_a_new_process("import gpubench", runs=9) - bare
+    print(f"import gpubench          {importing:6.3f} s   (target 0.3)")
+    print(f"first tiny result, cold  {seconds_in_a_new_process(FIRST_RESULT):6.2f} s   (target 5)")
+    print(
+        f"all apps at tiny, cold   {seconds_in_a_new_process(ALL_TINY, runs=1):6.1f} s   (target 60)"
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        print(f"a whole point            {seconds_per_point(scratch) * 1e3:6.2f} ms  (target 2)")
+    megabytes = gb.compute(ManyLaunches(), device="cpu")["resident"] / 1e6
+    print(
+        f"worker's memory after {LAUNCHES // 10:,} launches {megabytes[0]:.1f} MB, after {LAUNCHES:,} {megabytes[-1]:.1f} MB"
+    )

@@ -1,0 +1,253 @@
+"""No kernel can take the notebook down, and nothing that was measured is lost."""
+
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import support
+from support import QUICK, saxpy, statuses
+
+import gpubench as gb
+from gpubench.engine import standby
+from gpubench.engine.lock import holding
+
+PATIENCE = 60
+
+
+def workers(process=None):
+    children = (process or psutil.Process()).children(recursive=True)
+    return [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def our_workers():
+    return [w for w in psutil.Process().children() if "gpubench.measure.worker" in w.cmdline()]
+
+
+def test_each_fault_costs_its_own_point_only():
+    faults = [1, 0, 2, 3, 4, 5, 6, 7, 8]
+    protocol = gb.Protocol(samples=1, warmup=0, timeout=1)
+    ds = gb.run(saxpy(), {"FAULT": faults}, device="cpu", protocol=protocol)
+    assert statuses(ds) == ["build_failed", "ok", "crashed", "timeout", *["wrong"] * 4, "ok"]
+    messages = dict(zip(faults, ds.message.values, strict=True))
+    assert "source:5:2: this one does not compile" in messages[support.BUILD_ERROR]
+    assert "SIGSEGV" in messages[support.WILD_WRITE]
+    assert "after 1 s" in messages[support.ENDLESS]
+    assert "1 of 1,000 elements differ. The worst, at [7]" in messages[support.SKIPS_ONE]
+    assert "past the end of arg0" in messages[support.PAST_THE_END]
+    assert "before the start of arg0" in messages[support.BEFORE_THE_START]
+    assert "changed arg1" in messages[support.WRITES_INPUT]
+    assert (ds.time.notnull() == (ds.status == "ok")).all()
+    assert (ds.verified == (ds.status == "ok")).all()
+
+
+@pytest.mark.gpu
+def test_a_gpu_fault_costs_its_own_point_only():
+    ds = gb.run(saxpy(), {"FAULT": [2, 0, 5, 6, 7, 8]}, device="gpu", protocol=QUICK)
+    assert statuses(ds) == ["crashed", "ok", "wrong", "wrong", "wrong", "ok"]
+
+
+def test_a_build_has_a_deadline_of_its_own():
+    doubling = "".join(f"#define M{i + 1} M{i} M{i}\n" for i in range(40))
+    source = f"#define M0 ;\n{doubling}#if SLOW\nvoid f() {{ M40 }}\n#endif\n{support.SAXPY}"
+    gb.run(saxpy(source), {"SLOW": 0}, protocol=QUICK, device="cpu")
+    with pytest.warns(gb.GpubenchWarning, match=r"Still building after 0\.5 s.*build_timeout"):
+        ds = gb.run(
+            saxpy(source), {"SLOW": 1}, protocol=gb.Protocol(build_timeout=0.5), device="cpu"
+        )
+    assert statuses(ds) == ["timeout"]
+
+
+def test_cancel_stops_an_endless_kernel_and_keeps_the_rest():
+    standby.close_all()
+    job = gb.start(saxpy(), {"FAULT": [0, support.ENDLESS, 8]}, device="cpu", protocol=QUICK)
+    wait_for(lambda: job.progress == (1, 3))
+    assert statuses(job.partial()) == ["ok", "pending", "pending"]
+    with pytest.raises(TimeoutError):
+        job.result(timeout=0.5)
+    (worker,) = our_workers()
+    job.cancel()
+    assert statuses(job.result()) == ["ok", "pending", "pending"]
+    assert job.cancelled
+    assert is_gone(worker)
+
+
+def test_an_interrupt_returns_what_was_measured():
+    def interrupt(job):
+        if job.running:
+            threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.warns(gb.GpubenchWarning, match="Interrupted after 1 of 2"):
+            ds = gb.run(
+                saxpy(), {"FAULT": [0, 3]}, device="cpu", protocol=QUICK, progress=interrupt
+            )
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert statuses(ds) == ["ok", "pending"]
+
+
+def test_a_worker_killed_from_outside_is_not_the_points_fault(tmp_path):
+    def dies_once(y, x, a, n):
+        if not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return [y + a * x]
+
+    assert statuses(gb.run(saxpy(reference=dies_once), protocol=QUICK)) == ["ok"]
+    assert (tmp_path / "died").exists()
+
+
+def test_a_reference_is_computed_once_for_each_problem_across_workers(tmp_path):
+    def counted(y, x, a, n):
+        with (tmp_path / "calls").open("a") as calls:
+            calls.write(f"{n} ")
+        return [y + a * x]
+
+    params = {"FAULT": [support.WILD_WRITE, 0], "n": [1000, 2000]}
+    ds = gb.run(saxpy(reference=counted), params, protocol=QUICK)
+    assert statuses(ds) == ["crashed", "crashed", "ok", "ok"]
+    assert (tmp_path / "calls").read_text() == "1000 2000 "
+
+
+def test_after_kill_9_no_worker_is_left_and_the_same_call_resumes(tmp_path):
+    script = textwrap.dedent("""
+        import sys, gpubench as gb, support
+        def report(job):
+            print(job.progress[0], flush=True)
+        faults = [0, 4, int(sys.argv[1])]
+        ds = gb.run(support.saxpy(), {"FAULT": faults}, device="cpu", protocol=support.QUICK,
+                    store="journal", progress=report)
+        gb.save(ds, "results.nc")
+    """)
+    env = os.environ | {"PYTHONPATH": str(Path(support.__file__).parent)}
+    command = [sys.executable, "-c", script]
+    with subprocess.Popen([*command, "3"], cwd=tmp_path, env=env, stdout=subprocess.PIPE) as first:
+        assert [first.stdout.readline() for _ in range(2)] == [b"1\n", b"2\n"]
+        time.sleep(0.5)
+        orphans = workers(psutil.Process(first.pid))
+        first.kill()
+    assert orphans
+    wait_for(lambda: all(map(is_gone, orphans)))
+    killed_at = time.time()
+    subprocess.run([*command, "8"], cwd=tmp_path, env=env, check=True, capture_output=True)
+    ds = gb.load(tmp_path / "results.nc")
+    assert statuses(ds) == ["ok", "wrong", "ok"]
+    assert (ds.measured_at < killed_at).values.tolist() == [True, True, False]
+
+
+def test_a_journal_never_serves_a_stale_result(tmp_path):
+    (tmp_path / "factor.h").write_text("#define FACTOR 1\n")
+    source = tmp_path / "saxpy.cl"
+    source.write_text('#include "factor.h"\n' + support.SAXPY.replace("+= a *", "+= FACTOR * a *"))
+
+    def run(protocol=QUICK, **changes):
+        kernel = saxpy(source, **changes)
+        return gb.run(kernel, {"WG": [64]}, protocol=protocol, store=tmp_path / "journal")
+
+    first = run()
+    assert run().identical(first)
+    for changed in (
+        run(gb.Protocol(samples=2, warmup=0)),
+        run(args=support.saxpy_arguments(1000)),
+        run(global_size=2048),
+        run(options="-cl-mad-enable"),
+        run(reference=lambda y, x, a, n: [a * x + y]),
+    ):
+        assert changed.measured_at > first.measured_at
+    (tmp_path / "factor.h").write_text("#define FACTOR 2\n")
+    with pytest.warns(gb.GpubenchWarning, match="wrong"):
+        run()
+    source.write_text(support.SAXPY)
+    assert run().source_hash != first.source_hash
+
+
+def test_a_torn_record_is_measured_again(tmp_path):
+    store = tmp_path / "journal"
+    first = gb.run(saxpy(), {"n": [10, 20]}, protocol=QUICK, store=store)
+    with sqlite3.connect(store) as db:
+        db.execute("UPDATE points SET record = substr(record, 1, 30) WHERE rowid = 2")
+    db.close()
+    second = gb.run(saxpy(), {"n": [10, 20]}, protocol=QUICK, store=store)
+    assert (second.measured_at == first.measured_at).values.tolist() == [True, False]
+
+
+def test_an_unusable_journal_is_refused_and_left_alone(tmp_path):
+    (tmp_path / "notes").write_text("my notes, " * 50)
+    with sqlite3.connect(tmp_path / "other") as db:
+        db.execute("CREATE TABLE mine (x)")
+    db.close()
+    gb.run(saxpy(), protocol=QUICK, store=tmp_path / "newer")
+    with sqlite3.connect(tmp_path / "newer") as db:
+        db.execute("PRAGMA user_version = 99")
+    db.close()
+    causes = {"notes": "not a database", "other": "another program", "newer": "format 99.*Upgrade"}
+    for name, cause in causes.items():
+        before = (tmp_path / name).read_bytes()
+        with pytest.raises(gb.GpubenchError, match=cause):
+            gb.run(saxpy(), store=tmp_path / name)
+        assert (tmp_path / name).read_bytes() == before
+    with pytest.raises(gb.GpubenchError, match="folder exists"):
+        gb.run(saxpy(), store=tmp_path / "missing/journal")
+
+
+def test_a_job_waits_for_its_device_and_keeps_its_journal_to_itself(tmp_path):
+    with holding("cpu", threading.Event()):
+        job = gb.start(saxpy(), device="cpu", protocol=QUICK, store=tmp_path / "journal")
+        with pytest.raises(gb.GpubenchError, match="Another run is using it"):
+            gb.run(saxpy(), store=tmp_path / "journal")
+        time.sleep(1)
+        released_at = time.time()
+    assert job.result().measured_at > released_at
+
+
+def test_a_job_is_not_changed_by_what_the_notebook_does_next():
+    arguments = support.saxpy_arguments(1000)
+    answer = arguments[0].array + 2 * arguments[1].array
+    with holding("cpu", threading.Event()):
+        kernel = saxpy(args=arguments, reference=lambda *_: [answer])
+        job = gb.start(kernel, device="cpu", protocol=QUICK)
+        arguments[1].array[:] = 0
+    assert job.result().verified
+
+
+def test_repeats_use_fresh_workers_in_turns(tmp_path):
+    def noting_the_process(n):
+        with (tmp_path / "log").open("a") as log:
+            log.write(f"{os.getpid()} ")
+        return support.saxpy_arguments(n)
+
+    protocol = gb.Protocol(samples=1, warmup=0, repeats=2)
+    ds = gb.run(saxpy(args=noting_the_process), {"n": [10, 20]}, protocol=protocol)
+    assert ds.status.dims == ("n", "repeat")
+    assert ds.measured_at.sel(repeat=0).max() < ds.measured_at.sel(repeat=1).min()
+    assert len(set((tmp_path / "log").read_text().split())) == 2
+
+
+def test_an_idle_worker_ends_by_itself(monkeypatch):
+    standby.close_all()
+    monkeypatch.setattr(standby, "IDLE_SECONDS", 0.3)
+    assert gb.run(saxpy(), protocol=QUICK).verified
+    wait_for(lambda: not our_workers())
