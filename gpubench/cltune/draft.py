@@ -1,0 +1,159 @@
+"""A kernel described call by call, and the `Kernel` that it amounts to.
+
+The functions that a Kernel gets are closures that use nothing of this module. They travel to the
+workers by value, so a worker need not import the facade.
+"""
+
+import inspect
+import keyword
+import os
+import reprlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+from gpubench.model.device import Device
+from gpubench.model.errors import GpubenchError, unknown
+from gpubench.model.kernel import Kernel
+from gpubench.model.shapes import as_shape, group_objection
+
+ListFunction = Callable[[list[int]], Any]
+Modifier = tuple[bool, tuple[str, ...]]  # whether it divides, and a name or "" for each dimension
+
+
+@dataclass
+class Draft:
+    source: Any
+    name: str
+    sizes: dict[str, tuple[int, ...]]
+    parameters: dict[str, list[int]] = field(default_factory=dict)
+    modifiers: dict[str, list[Modifier]] = field(
+        default_factory=lambda: {"global": [], "local": []}
+    )
+    constraints: list[Callable[..., bool]] = field(default_factory=list)
+    local_memory: Callable[..., int] | None = None
+
+    @classmethod
+    def checked(cls, source: Any, name: str, global_size: Any, local_size: Any) -> "Draft":
+        items, group = as_shape(global_size), as_shape(local_size)
+        if not items or not group or len(items) != len(group):
+            raise GpubenchError(
+                f"The global size {global_size!r} and the local size {local_size!r} differ in "
+                "their dimensions. Give both the same number."
+            )
+        Kernel(source, _c_name("kernel", name), global_size=items)
+        return cls(source, name, {"global": items, "local": group})
+
+    def add_parameter(self, name: str, values: Any) -> None:
+        if _c_name("parameter", name) in self.parameters:
+            raise GpubenchError(f"{self.name} already has the parameter {name!r}. Add it once.")
+        if keyword.iskeyword(name):
+            raise GpubenchError(f"The parameter name {name!r} is a keyword of Python. Rename it.")
+        listed = list(values) if isinstance(values, Iterable) else []
+        if not listed or not all(isinstance(value, Integral) for value in listed):
+            raise GpubenchError(
+                f"Parameter {name!r} has the values {reprlib.repr(values)}. Give a list of whole "
+                "numbers; gb.tune takes other kinds."
+            )
+        self.parameters[name] = [int(value) for value in listed]
+
+    def modify(self, which: str, names: Sequence[str], *, divides: bool) -> None:
+        listed = _names(names)
+        if len(listed) != len(self.sizes[which]):
+            raise GpubenchError(
+                f"{listed!r} does not fit the {which} size {self.sizes[which]} of {self.name}. "
+                'Give one name for each dimension, or "" to leave one alone.'
+            )
+        self.modifiers[which].append((divides, tuple(listed)))
+
+    def of_values(self, function: ListFunction, names: Sequence[str]) -> Callable[..., Any]:
+        """A function of a list of values, as a function of the parameters by name."""
+        if not callable(function):
+            raise GpubenchError(
+                f"{function!r} is not a function. Give one of a list: lambda v: v[0] <= v[1]."
+            )
+        listed = self._known(_names(names))
+
+        def of_parameters(**values: int) -> Any:
+            return function([values[name] for name in listed])
+
+        return _taking(listed, of_parameters)
+
+    def size(self, which: str) -> Callable[..., tuple[int, ...]]:
+        base, modifiers = self.sizes[which], list(self.modifiers[which])
+
+        def size(**values: int) -> tuple[int, ...]:
+            sides = list(base)
+            for divides, names in modifiers:
+                for axis, name in enumerate(names):
+                    factor = values[name] if name else 1
+                    sides[axis] = -(-sides[axis] // factor) if divides else sides[axis] * factor
+            return tuple(sides)
+
+        return _taking(self._known([n for _, names in modifiers for n in names if n]), size)
+
+    def kernel(self, **fields: Any) -> Kernel:
+        return Kernel(
+            self.source,
+            self.name,
+            global_size=self.size("global"),
+            local_size=self.size("local"),
+            options=os.environ.get("CLTUNE_BUILD_OPTIONS", "").split(),
+            **fields,
+        )
+
+    def rules(self, device: Device) -> list[Callable[..., bool]]:
+        """The device's limits count as constraints, since a budget is a share of what can run."""
+        group, amount, room = self.size("local"), self.local_memory, device.local_memory
+
+        def fits_a_work_group(**values: int) -> bool:
+            return group_objection(group(**values), device) is None
+
+        def fits_local_memory(**values: int) -> bool:
+            return amount is None or amount(**values) <= room
+
+        rules = [*self.constraints, _taking(inspect.signature(group).parameters, fits_a_work_group)]
+        if amount is not None:
+            rules.append(_taking(inspect.signature(amount).parameters, fits_local_memory))
+        return rules
+
+    def _known(self, names: list[str]) -> list[str]:
+        for name in names:
+            if name not in self.parameters:
+                raise unknown(f"{self.name} parameter", name, self.parameters)
+        return names
+
+
+def only(points: Sequence[Mapping[str, int]]) -> list[Callable[..., bool]]:
+    """Constraints that leave just these points: one for each prefix, so that they prune early."""
+
+    def starting_with(names: list[str]) -> Callable[..., bool]:
+        prefixes = {tuple(point[name] for name in names) for point in points}
+        return _taking(names, lambda **values: tuple(values[n] for n in names) in prefixes)
+
+    names = list(points[0])
+    return [starting_with(names[: count + 1]) for count in range(len(names))]
+
+
+def _taking(names: Iterable[str], function: Callable[..., Any]) -> Callable[..., Any]:
+    """Declare the parameters that a function of `**values` wants."""
+    wanted = [inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY) for n in dict.fromkeys(names)]
+    vars(function)["__signature__"] = inspect.Signature(wanted)
+    return function
+
+
+def _names(names: Any) -> list[str]:
+    listed = [names] if isinstance(names, str) else names
+    if not isinstance(listed, list | tuple) or not all(isinstance(n, str) for n in listed):
+        raise GpubenchError(f'{names!r} is not a list of names. Write it like ["WG", "WPT"].')
+    return list(listed)
+
+
+def _c_name(kind: str, name: Any) -> str:
+    """Names go into macros and into files unquoted, so nothing else may pass."""
+    if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
+        raise GpubenchError(
+            f"The {kind} name {name!r} is not a name in C. Use letters, digits and underscores."
+        )
+    return name
