@@ -37,7 +37,7 @@ FOR_A_FULL_GPU = FOR_A_GPU | {"tile_n": 128, "work_m": 8, "work_n": 8}
 FILLS_A_GPU = 2048**2  # elements of c
 PADDING_A = 4  # floats after each staged row of a, which keeps the rows aligned
 # Measured roughly, for estimates only.
-OPERATIONS_PER_CORE_SECOND = {"baseline": 4e8, "tiled": 3e10}
+OPERATIONS_PER_CORE_SECOND = {"baseline": 4e8, "tiled": 2e10}
 
 
 class Gemm(Application):

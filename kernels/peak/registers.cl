@@ -1,5 +1,5 @@
 // A work-item owns ITEM_WIDTH numbers of each chain. A vector wider than a CPU's registers would
-// take several for each chain, and spill, so it is done in parts of VECTOR_WIDTH, one after another.
+// take several for each chain, and spill, so it is done in parts of VECTOR_WIDTH.
 
 #if defined(__AVX512F__)
 #define REGISTER_WIDTH 16

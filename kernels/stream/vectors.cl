@@ -9,7 +9,8 @@ __kernel void stream(__global float *restrict z, __global const float *restrict 
                      __global const float *restrict y, float scalar, int n) {
     int i = get_global_id(0), whole = n / VECTOR_WIDTH;
     if (i < whole) {
-        floatv value = RESULT(((__global const floatv *)x)[i], ((__global const floatv *)y)[i], scalar);
+        floatv value =
+            RESULT(((__global const floatv *)x)[i], ((__global const floatv *)y)[i], scalar);
 #if NONTEMPORAL
         __builtin_nontemporal_store(value, (__global floatv *)z + i);
 #else
