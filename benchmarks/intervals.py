@@ -17,10 +17,11 @@ MEASUREMENTS = 24
 def describe(title, medians, intervals):
     low, high = np.transpose(intervals)
     overall = np.median(medians)
+    holding = np.mean((low <= overall) & (overall <= high))
     pairs = list(itertools.combinations(intervals, 2))
     agreeing = sum(a[0] <= b[1] and b[0] <= a[1] for a, b in pairs) / len(pairs)
     print(
-        f"  {title:22} holds the overall median {np.mean((low <= overall) & (overall <= high)):4.0%}, "
+        f"  {title:22} holds the overall median {holding:4.0%}, "
         f"pairs overlap {agreeing:4.0%}, half-width {np.median((high - low) / 2 / medians):5.1%}"
     )
 

@@ -94,14 +94,11 @@ class ManyLaunches(gb.Application):
 if __name__ == "__main__":
     bare = seconds_in_a_new_process("pass", runs=9)
     importing = seconds_in_a_new_process("import gpubench", runs=9) - bare
-    print(f"import gpubench          {importing:6.3f} s   (target 0.3)")
-    print(f"first tiny result, cold  {seconds_in_a_new_process(FIRST_RESULT):6.2f} s   (target 5)")
-    print(
-        f"all apps at tiny, cold   {seconds_in_a_new_process(ALL_TINY, runs=1):6.1f} s   (target 60)"
-    )
+    print(f"import gpubench         {importing:6.3f} s  (target 0.3)")
+    print(f"first tiny result, cold {seconds_in_a_new_process(FIRST_RESULT):6.2f} s  (target 5)")
+    print(f"all apps at tiny, cold  {seconds_in_a_new_process(ALL_TINY, 1):6.1f} s  (target 60)")
     with tempfile.TemporaryDirectory() as scratch:
-        print(f"a whole point            {seconds_per_point(scratch) * 1e3:6.2f} ms  (target 2)")
-    megabytes = gb.compute(ManyLaunches(), device="cpu")["resident"] / 1e6
-    print(
-        f"worker's memory after {LAUNCHES // 10:,} launches {megabytes[0]:.1f} MB, after {LAUNCHES:,} {megabytes[-1]:.1f} MB"
-    )
+        print(f"a whole point           {seconds_per_point(scratch) * 1e3:6.2f} ms (target 2)")
+    early, *_, late = gb.compute(ManyLaunches(), device="cpu")["resident"] / 1e6
+    print(f"worker's memory         {early:6.1f} MB after {LAUNCHES // 10:,} launches")
+    print(f"                        {late:6.1f} MB after {LAUNCHES:,}")

@@ -176,9 +176,9 @@ class Beamformer(Application):
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         held = config.nantennas * config.npol
         if config.variant == "tensor":
-            return {"warps": 4, "beams": 2 if held <= 64 else 1, "bins": 4}
+            return {"warps": 2, "beams": 2 if held <= 64 else 1, "bins": 4}
         if config.variant == "dp4a":
-            return {"warps": 4, "beams": 2 if held <= 64 else 1, "bins": 32}
+            return {"warps": 2, "beams": 2 if held <= 64 else 1, "bins": 32}
         if config.variant == "portable":
             return {"warps": 1, "beams": 1, "bins": 16}
         return {

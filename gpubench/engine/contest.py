@@ -26,7 +26,7 @@ SCREENING_NOISE = 0.02
 SCREENING_WARMUP = {"gpu": 0.0, "cpu": 0.005}
 # A trial whose first samples are all this much slower than the best so far is dropped.
 CLEAR_LOSS = 1.15
-BUILDS_AHEAD = {"gpu": 64, "cpu": 16}
+BUILDS_AHEAD = {"gpu": 512, "cpu": 32}
 FINALISTS = 5
 MOST_FRONT_FINALISTS = 10
 ROUNDS = 3
@@ -151,7 +151,9 @@ class Judge:
         if trial.rounds and trial.rounds[-1].status is not Status.OK:
             return
         point = dataclasses.replace(trial.point, repeat=number if self.protocol.repeats > 1 else 0)
-        trial.rounds.append(self.session.measure(point, protocol, turn=1 + len(trial.rounds)))
+        # One round's transfers are enough, unless they are what is being tuned.
+        screening, turn = number > 0 and not self.with_transfers, 1 + len(trial.rounds)
+        trial.rounds.append(self.session.measure(point, protocol, screening=screening, turn=turn))
 
 
 def pooled(rounds: Sequence[Record], protocol: Protocol) -> Record:
@@ -161,30 +163,25 @@ def pooled(rounds: Sequence[Record], protocol: Protocol) -> Record:
         return last
     samples = np.concatenate([record.samples for record in rounds]).tolist()
     time = estimate(samples)
-
-    def middle(read: Callable[[Record], float]) -> float:
-        return statistics.median(map(read, rounds))
-
-    def widest(estimates: list[Estimate]) -> Estimate:
-        if len(estimates) == 1:
-            return estimates[0]
-        return Estimate(
-            statistics.median(e.median for e in estimates),
-            np.nanmin(estimates),
-            np.nanmax(estimates),
-        )
-
+    with_transfers = [record for record in rounds if not math.isnan(record.upload_time)]
     return dataclasses.replace(
-        last,
+        rounds[0],
         samples=samples,
         time=time,
         converged=time.noise() <= protocol.noise,
-        span_time=widest([record.span_time for record in rounds]),
-        wall_time=widest([record.wall_time for record in rounds]),
+        span_time=_widest([record.span_time for record in rounds]),
+        wall_time=_widest([record.wall_time for record in with_transfers]),
         kernel_time={
-            kernel: statistics.median(r.kernel_time.get(kernel, 0.0) for r in rounds)
+            kernel: statistics.median(record.kernel_time.get(kernel, 0.0) for record in rounds)
             for kernel in last.kernel_time
         },
-        upload_time=middle(lambda record: record.upload_time),
-        download_time=middle(lambda record: record.download_time),
+        upload_time=statistics.median(record.upload_time for record in with_transfers),
+        download_time=statistics.median(record.download_time for record in with_transfers),
     )
+
+
+def _widest(estimates: list[Estimate]) -> Estimate:
+    if len(estimates) == 1:
+        return estimates[0]
+    median = statistics.median(each.median for each in estimates)
+    return Estimate(median, np.nanmin(estimates), np.nanmax(estimates))

@@ -71,8 +71,15 @@ class Session:
         key = self._key(point, protocol, build, screening, 0)
         if self._journal and self._journal.get(key):
             return True
-        # The first build is left to the measuring worker, which has to start anyway.
-        if self._anticipated not in (None, build):
+        if self._anticipated is None:
+            # The measuring worker does the first build. It opens the device now, since drivers
+            # make contexts one at a time and it would queue behind all the builders.
+            with (
+                contextlib.suppress(PointError),
+                holding(point.device.physical, self.supervision.stop),
+            ):
+                self._worker_for(point)
+        elif self._anticipated != build and point.device not in self._unusable:
             self._builders = self._builders or Builders(point.device, pool_size(point.device))
             self._builders.submit(build, protocol.build_timeout)
         self._anticipated = build
