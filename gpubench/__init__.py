@@ -1,12 +1,13 @@
 """Benchmark, tune and analyse compute kernels. Names are imported when first used."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from gpubench.model.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from gpubench import strategies
+    from gpubench import cltune, strategies
     from gpubench.api.catalogue import apps, devices, metrics
     from gpubench.api.files import combine, load, recorded, save
     from gpubench.api.running import compute, run, start
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from gpubench.model.protocol import Protocol
     from gpubench.model.space import Space
     from gpubench.widgets.explorer import Explorer
+    from gpubench.widgets.tuner import Tuner
 
 _PUBLIC = {
     "api.catalogue": ("apps", "devices", "metrics"),
@@ -39,10 +41,11 @@ _PUBLIC = {
     "model.protocol": ("Protocol",),
     "model.space": ("Space",),
     "widgets.explorer": ("Explorer",),
+    "widgets.tuner": ("Tuner",),
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
 
-_SUBMODULES = ("strategies",)
+_SUBMODULES = ("cltune", "strategies")
 
 __all__ = [*_HOMES, *_SUBMODULES]
 
@@ -58,3 +61,14 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted(__all__)
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Add the `%%kernel` cell magic. `%load_ext gpubench` and importing the package both do."""
+    from gpubench.widgets.magic import register
+
+    register(shell)
+
+
+if _shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
+    load_ipython_extension(_shell)

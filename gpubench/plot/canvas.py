@@ -5,23 +5,31 @@ Nothing here touches pyplot, rcParams or mathtext: widgets draw from a thread wh
 
 import io
 import math
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import seaborn as sns
+import xarray as xr
 from matplotlib import ticker
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from gpubench.model.errors import GpubenchError
-from gpubench.model.units import readable
+from gpubench.model.units import prefix_for, readable
 
 INK, FAINT, GRID, FAILED = "#2b2f36", "#6b7280", "#e5e7eb", "#b3261e"
+MUTED = "#b4bac4"
 MARKERS = "osD^vP*Xph"
 DPI = 130
 MOST_COLUMNS = 4
 MOST_PANELS = 64
+LOG_FROM_RATIO = 4
+# Past this many marks, a saved PDF or SVG holds them as one picture.
+MOST_VECTOR_MARKS = 5000
 
 
 class NotebookFigure(Figure):
@@ -37,9 +45,16 @@ def png(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
-def panels(count: int = 1, ax: Axes | None = None) -> tuple[Figure, list[Axes]]:
-    """A figure with `count` styled panels, or the one that the user brought."""
+def panels(
+    count: int = 1, ax: Axes | None = None, *, roomy: bool = False
+) -> tuple[Figure, list[Axes]]:
+    """A figure with `count` styled panels, or the one that the user brought.
+
+    `roomy` panels have space for a caption and a legend each.
+    """
     if ax is not None:
+        if not isinstance(ax, Axes):
+            raise GpubenchError(f"ax must be one matplotlib Axes, not a {type(ax).__name__}.")
         if count > 1:
             raise GpubenchError(f"This plot has {count} panels, so it cannot use ax=. Select one.")
         figure = ax.get_figure(root=True)
@@ -47,9 +62,10 @@ def panels(count: int = 1, ax: Axes | None = None) -> tuple[Figure, list[Axes]]:
         return figure, [_styled(ax)]
     if count > MOST_PANELS:
         raise GpubenchError(f"That is {count} panels; the limit is {MOST_PANELS}. Select fewer.")
-    rows = math.ceil(count / MOST_COLUMNS)
+    rows = math.ceil(count / ((2 if count <= 4 else 3) if roomy else MOST_COLUMNS))
     columns = math.ceil(count / rows)
-    size = (7.6, 4.3) if count == 1 else (3.1 * columns + 1, 2.6 * rows + 0.8)
+    width, height = (5.0, 3.8) if roomy else (3.1, 2.6)
+    size = (7.6, 4.3) if count == 1 else (width * columns + 1, height * rows + 0.8)
     figure = NotebookFigure(figsize=size, layout="constrained", facecolor="white")
     return figure, [_styled(figure.add_subplot(rows, columns, i + 1)) for i in range(count)]
 
@@ -84,4 +100,73 @@ def label_with_units(axis: Axis, units: str) -> None:
             subs = (1.0, 2.0, 5.0) if decades < 2.5 else (1.0,)
             axis.set_major_locator(ticker.LogLocator(subs=subs, numticks=10))
         axis.set_minor_locator(ticker.NullLocator())
-    axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: plain(readable(value, units))))
+    ticks = [tick for tick in axis.get_majorticklocs() if low <= tick <= high]
+    if len({readable(tick, units) for tick in ticks}) == len(ticks):
+        axis.set_major_formatter(lambda value, _: plain(readable(value, units)))
+    else:  # three digits cannot tell these ticks apart
+        divisor, prefixed = prefix_for(high, units)
+        axis.set_major_formatter(lambda value, _: plain(f"{value / divisor:.8g} {prefixed}"))
+
+
+def spans_decades(values: Any) -> bool:
+    """Whether these values read better on a logarithmic scale."""
+    values = np.asarray(values, float)
+    values = values[np.isfinite(values)]
+    return bool(values.size and 0 < LOG_FROM_RATIO * values.min() <= values.max())
+
+
+def units_of(variable: xr.DataArray) -> str:
+    return variable.attrs.get("units", "1")
+
+
+def name_of(variable: xr.DataArray) -> str:
+    return str(variable.attrs.get("long_name", variable.name))
+
+
+def label_metric(axis: Axis, variable: xr.DataArray, template: str = "{}") -> None:
+    label_with_units(axis, units_of(variable))
+    axis.set_label_text(plain(template.format(name_of(variable))), color=INK)
+
+
+def inches(ax: Axes) -> tuple[float, float]:
+    """A panel's width and height before the layout is settled, which is near enough for text."""
+    return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
+
+
+def headline(ax: Axes, title: str, caption: str = "") -> None:
+    """A title, over a caption that says how to read the panel."""
+    width = inches(ax)[0]
+    lines = textwrap.wrap(caption, max(20, int(width * 15.5)))
+    title = textwrap.fill(title, max(16, int(width * 12.5)))
+    ax.set_title(plain(title), loc="left", fontsize=10.5, color=INK, pad=7 + 11 * len(lines))
+    place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
+    text = plain("\n".join(lines))
+    ax.annotate(text, (0, 1), (0, 4), va="bottom", fontsize=8.5, color=FAINT, **place)
+
+
+def say(ax: Axes, title: str, message: str) -> None:
+    """A panel with nothing to draw, and why."""
+    headline(ax, title)
+    ax.set(xticks=[], yticks=[])
+    text = plain(textwrap.fill(message, 50))
+    ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center", color=FAINT)
+
+
+def legend_below(ax: Axes, keys: Mapping[str, Artist]) -> None:
+    """Under the axis's label, where it covers no data."""
+    if not keys:
+        return
+    columns = max(1, int(inches(ax)[0] * 15 // (max(map(len, keys)) + 6)))
+    is_slanted = any(label.get_rotation() for label in ax.get_xticklabels())
+    ax.legend(
+        list(keys.values()),
+        [plain(name) for name in keys],
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        borderaxespad=6 if is_slanted else 4,
+        ncols=columns,
+        frameon=False,
+        fontsize=9,
+        handlelength=1.5,
+        columnspacing=1.2,
+    )

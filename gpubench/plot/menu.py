@@ -7,6 +7,11 @@ from typing import Any, Concatenate, ParamSpec
 import xarray as xr
 from matplotlib.figure import Figure
 
+from gpubench.plot.convergence import convergence
+from gpubench.plot.distribution import distribution
+from gpubench.plot.heatmap import heatmap
+from gpubench.plot.importance import importance
+from gpubench.plot.pareto import pareto
 from gpubench.plot.scaling import scaling
 
 P = ParamSpec("P")
@@ -29,3 +34,8 @@ class Plots:
         self._ds = ds
 
     scaling = _method(scaling)
+    convergence = _method(convergence)
+    distribution = _method(distribution)
+    heatmap = _method(heatmap)
+    importance = _method(importance)
+    pareto = _method(pareto)

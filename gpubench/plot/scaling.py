@@ -22,7 +22,6 @@ from gpubench.results.tables import numeric_names, table
 MOST_LINES = 40
 MOST_TICKS = 9
 MOST_APPS_IN_A_PANEL = 6
-LOG_FROM_RATIO = 4
 
 
 def scaling(
@@ -104,7 +103,7 @@ def _draw(ax: Axes, rows: pd.DataFrame, x: xr.DataArray, y: xr.DataArray, lines:
     rows = rows.assign(_x=_lay_out_x(ax, rows[x.name], x)).sort_values("_x")
     timed = rows[rows[y.name].notna() & (rows["status"] == Status.OK.value)]
     values = timed[y.name]
-    if len(values) and values.min() > 0 and values.max() >= LOG_FROM_RATIO * values.min():
+    if canvas.spans_decades(values):
         ax.set_yscale("log")
     for number, (line, colour) in enumerate(zip(lines, canvas.colours(len(lines)), strict=True)):
         _draw_line(ax, timed[timed["_line"] == line], str(y.name), colour, _marker(number))
@@ -146,7 +145,7 @@ def _lay_out_x(ax: Axes, values: pd.Series, x: xr.DataArray) -> list[float]:
         ax.set_xlim(-0.3, max(len(labels), 1) - 0.7)
         return [labels.index(value) if value in labels else np.nan for value in values.tolist()]
     low, high = min(labels), max(labels)
-    if low > 0 and high >= LOG_FROM_RATIO * low:
+    if canvas.spans_decades(labels):
         ax.set_xscale("log")
         ax.set_xlim(low / (high / low) ** 0.05, high * (high / low) ** 0.05)
     else:

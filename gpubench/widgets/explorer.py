@@ -17,7 +17,7 @@ from gpubench.widgets.fields import Choices, DevicePicker, ParameterFields
 from gpubench.widgets.offers import Offer, call_text, offers
 from gpubench.widgets.rows import rows_html
 from gpubench.widgets.runner import Observer, Runner
-from gpubench.widgets.style import block, classed, frame, heading
+from gpubench.widgets.style import Section, block, calls_html, classed, frame, heading
 
 FIRST_APP = "floyd_warshall"
 FIRST_SIZES = ("tiny", "small", "medium")
@@ -44,9 +44,7 @@ class Explorer(w.VBox):
         form = [
             *(heading("Applications"), self._apps, self._dwarf, self._about),
             *(heading("Devices"), self._devices),
-            *(heading("Sizes"), self._sizes),
-            *(heading("Variants"), self._variants),
-            *(heading("Parameters"), self._parameters),
+            *self._sections,
             *(heading("Metrics"), self._metrics),
         ]
         view = [
@@ -61,14 +59,14 @@ class Explorer(w.VBox):
         classed(self, "gb")
         self._apps.observe(lambda _: self._show_applications(), "value")
         self._dwarf.observe(lambda _: self._select_dwarf(), "value")
-        self._plotted.observe(lambda _: runner.redraw() if self._ready else None, "value")
+        self._plotted.observe(lambda _: runner.ask_for_redraw(), "value")
         self._show_applications()
         self._devices.checker.start()
 
     @property
     def results(self) -> xr.Dataset | None:
         """The latest run's Dataset, as far as it has got; None before the first."""
-        return self._runner.job.partial() if self._runner.job else None
+        return self._runner.results
 
     @property
     def apps(self) -> dict[str, Any]:
@@ -86,6 +84,11 @@ class Explorer(w.VBox):
         self._sizes, self._variants = Choices(self._refresh), Choices(self._refresh)
         self._parameters = ParameterFields(self._refresh)
         self._metrics = Choices(self._refresh)
+        self._sections = (
+            Section("Sizes", self._sizes),
+            Section("Variants", self._variants),
+            Section("Parameters", self._parameters),
+        )
         self._plotted = w.ToggleButtons(layout={"display": "none"}, style={"button_width": "auto"})
 
     def _picked(self) -> list[Offer]:
@@ -102,13 +105,20 @@ class Explorer(w.VBox):
         about = picked[0].app.description if len(picked) == 1 else ", ".join(self._apps.value)
         self._about.value = block(about, "note")
         initial = {name: value for offer in picked for name, value in offer.initial.items()}
-        self._sizes.offer(_shared(offer.app.presets for offer in picked), FIRST_SIZES)
+        sizes = _shared(offer.app.presets for offer in picked)
+        self._sizes.offer(sizes, FIRST_SIZES)
         declared = (o.app.variants if o.app.name else () for o in picked)
-        self._variants.offer(_shared(declared, "With none ticked, the device's best runs."))
+        variants = _shared(declared, "With none ticked, the device's best runs.")
+        self._variants.offer(variants)
+        for name, choices in (("problem_size", self._sizes), ("variant", self._variants)):
+            if ticks := [tick for offer in picked for tick in offer.ticked(name)]:
+                choices.chosen = ticks
         names = _shared([p.name for p in offer.parameters()] for offer in picked)
         self._parameters.offer(
             [p for o in picked[:1] for p in o.parameters() if p.name in names], initial
         )
+        for section, options in zip(self._sections, (sizes, variants, names), strict=True):
+            section.show(bool(options))
         self._offer_metrics(picked)
         self._ready = True
         self._refresh()
@@ -132,17 +142,14 @@ class Explorer(w.VBox):
             upcoming = self._describe()[2]
         except GpubenchError as error:
             upcoming = f"# {error}"
-        calls = {"This run, as code": self._repeating_call}
-        if upcoming != self._repeating_call:
-            calls["The next run, as code"] = upcoming
-        self._code.value = "".join(
-            block(t, "section") + block(c, "code") for t, c in calls.items() if c
-        )
+        self._code.value = calls_html(self._repeating_call, upcoming)
 
     def _describe(self) -> tuple[tuple[Any, dict[str, Any]], dict[str, Any], str]:
         """The arguments of `gb.run`, and the call as text."""
         picked, devices, metrics = self._picked(), self._devices.chosen, self._metrics.chosen
-        for what, chosen in (("application", picked), ("device", devices), ("metric", metrics)):
+        if not devices:
+            raise GpubenchError(self._devices.why_none)
+        for what, chosen in (("application", picked), ("metric", metrics)):
             if not chosen:
                 raise GpubenchError(f"Pick at least one {what}.")
         ticked = {"problem_size": self._sizes.chosen, "variant": self._variants.chosen}
@@ -150,15 +157,14 @@ class Explorer(w.VBox):
         params |= self._parameters.values()
         keywords = {"device": devices if len(devices) > 1 else devices[0], "metrics": metrics}
         workloads, spelled = _workloads(picked)
-        return (workloads, params), keywords, call_text("run", [spelled, repr(params)], keywords)
+        return (workloads, params), keywords, call_text("run", spelled, params, keywords)
 
     def _start(self, observer: Observer) -> Job:
         arguments, keywords, text = self._describe()
         job = start(*arguments, **keywords, progress=observer)
-        self._ready, self._shown_metrics, self._repeating_call = False, keywords["metrics"], text
+        self._shown_metrics, self._repeating_call = keywords["metrics"], text
         self._plotted.options, self._plotted.value = keywords["metrics"], keywords["metrics"][0]
         self._plotted.layout.display = None if len(keywords["metrics"]) > 1 else "none"
-        self._ready = True
         self._refresh()
         return job
 
@@ -172,10 +178,10 @@ class Explorer(w.VBox):
 def _workloads(picked: list[Offer]) -> tuple[Any, str]:
     """`what` for `gb.run`, and as text. Versions of one kernel need their labels."""
     if len(picked) == 1:
-        return picked[0].workload, picked[0].code()
+        return picked[0].workload, picked[0].code("explorer")
     if len({offer.workload.name for offer in picked}) == len(picked):
-        return [o.workload for o in picked], f"[{', '.join(o.code() for o in picked)}]"
-    pairs = ", ".join(f"{offer.name!r}: {offer.code()}" for offer in picked)
+        return [o.workload for o in picked], f"[{', '.join(o.code('explorer') for o in picked)}]"
+    pairs = ", ".join(f"{offer.name!r}: {offer.code('explorer')}" for offer in picked)
     return {offer.name: offer.workload for offer in picked}, f"{{{pairs}}}"
 
 

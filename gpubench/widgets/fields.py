@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import ipywidgets as w
+import numpy as np
 
 from gpubench.api.catalogue import device_problem, devices
 from gpubench.engine.discovery import no_device_advice
@@ -69,6 +70,7 @@ class DevicePicker(Choices):
         self.offer(hints, chosen=list(hints)[:1])
         if not hints:
             self._notes.value = block(advice, "error")
+        self.why_none = "Pick at least one device." if hints else advice
         self.checker = threading.Thread(target=self._check, daemon=True)
 
     def _check(self) -> None:
@@ -92,21 +94,24 @@ class ParameterFields(w.VBox):
 
     def offer(self, parameters: Iterable[Parameter], initial: Mapping[str, Any]) -> None:
         stale, self.fields = self.fields, {}
+        self.children = ()
         for parameter in parameters:
-            values = ", ".join(map(str, parameter.values))
-            field = w.Text(
-                _spelled(initial[parameter.name]) if parameter.name in initial else "",
-                description=parameter.name,
-                placeholder=f"e.g. {values}" if values else parameter.description,
-                tooltip=parameter.description,
-                layout={"width": "auto", "margin": "1px 2px"},
-                style={"description_width": "118px"},
-            )
-            field.observe(lambda _: self._on_change(), "value")
-            self.fields[parameter.name] = field
-        self.children = list(self.fields.values())
+            self.add(parameter, _spelled(initial.get(parameter.name, [])))
         for field in stale.values():
             field.close()
+
+    def add(self, parameter: Parameter, text: str = "") -> None:
+        values = ", ".join(map(str, parameter.values))
+        field = w.Text(
+            text,
+            description=parameter.name,
+            placeholder=f"e.g. {values}" if values else parameter.description,
+            tooltip=parameter.description,
+            **row_style(),
+        )
+        field.observe(lambda _: self._on_change(), "value")
+        self.fields[parameter.name] = field
+        self.children = list(self.fields.values())
 
     def typed(self) -> list[str]:
         return [name for name, field in self.fields.items() if field.value.strip(" ,")]
@@ -116,20 +121,28 @@ class ParameterFields(w.VBox):
         return {name: _parsed(name, self.fields[name].value) for name in self.typed()}
 
 
+def row_style() -> dict[str, Any]:
+    """For a labelled control in the form's column."""
+    layout = {"width": "auto", "margin": "1px 2px"}
+    return {"layout": layout, "style": {"description_width": "118px"}}
+
+
 def _spelled(value: Any) -> str:
-    return ", ".join(map(repr, value)) if isinstance(value, list | range) else repr(value)
+    values = value if isinstance(value, list | range | np.ndarray) else [value]
+    return ", ".join(repr(v.item() if isinstance(v, np.generic) else v) for v in values)
 
 
 def _parsed(name: str, text: str) -> Any:
     if len(text) > MOST_TYPED_CHARACTERS:
-        raise GpubenchError(f"{name} has over {MOST_TYPED_CHARACTERS:,} characters. Use gb.run.")
-    values = _literal(f"[{text.strip().strip('[]')}]")
+        raise GpubenchError(f"{name} has over {MOST_TYPED_CHARACTERS:,} characters. Use code.")
+    values = literal(f"[{text.strip().strip('[]')}]")
     if not isinstance(values, list):
-        values = [_literal(word) for word in text.replace(",", " ").split()]
+        values = [literal(word) for word in text.replace(",", " ").split()]
     return values if len(values) != 1 else values[0]
 
 
-def _literal(text: str) -> Any:
+def literal(text: str) -> Any:
+    """The Python value that `text` spells, or else the text itself."""
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

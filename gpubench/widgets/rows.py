@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from html import escape
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 from gpubench.model.status import Status
 from gpubench.model.units import readable
 from gpubench.results import schema
+from gpubench.results.build_logs import with_offending_lines
 from gpubench.results.layout import distinguishing, to_trials
+from gpubench.results.rivals import Contest, contests, ranked
 from gpubench.results.tables import table
 from gpubench.widgets.style import block
 
@@ -18,25 +21,36 @@ MOST_ROWS = 200
 MESSAGE_LENGTH = 1500
 
 
-def rows_html(ds: xr.Dataset, metrics: Sequence[str], *, ranked: bool = False) -> str:
-    """Failures first, so that none is missed; or, if `ranked`, the best by the first metric."""
+def rows_html(ds: xr.Dataset, metrics: Sequence[str], *, rank: bool = False) -> str:
+    """Failures first, so that none is missed; or, with `rank`, each contest's best first."""
     trials = to_trials(ds.drop_dims(schema.INNER_DIMENSIONS, errors="ignore"))
+    if not trials.sizes[schema.TRIAL]:
+        return ""
     labels = distinguishing(trials) or ["app"]
-    rows = table(trials, metrics, pooled=True)
+    if rank:
+        found = contests(trials, metrics, extra=["source"])
+        rows = pd.concat([_best_first(trials, contest, metrics[0]) for contest in found])
+        labels = list(dict.fromkeys([*labels, *(n for contest in found for n in contest.knobs)]))
+        labels.sort(key=list(rows).index)
+    else:
+        rows = table(trials, metrics, pooled=True, extra=["source"])
+        rows = rows.sort_values("status", key=lambda s: s == Status.OK.value, kind="stable")
     rows = rows[rows["status"] != Status.PENDING.value]
     if rows.empty:
         return ""
-    if ranked:
-        rows = rows.sort_values(
-            metrics[0], ascending=ds[metrics[0]].attrs.get("better") != "higher"
-        )
-    else:
-        rows = rows.sort_values("status", key=lambda s: s == Status.OK.value, kind="stable")
     titles = [*labels, "status", metrics[0], "95% interval", *metrics[1:], "check"]
     head = "".join(f"<th>{escape(title)}</th>" for title in titles)
     body = "".join(_row(row, labels, metrics, ds) for row in rows[:MOST_ROWS].to_dict("records"))
     more = f"{len(rows) - MOST_ROWS:,} more rows are in .results" if len(rows) > MOST_ROWS else ""
     return f'<div class="gb-rows"><table><tr>{head}</tr>{body}</table></div>{block(more, "note")}'
+
+
+def _best_first(ds: xr.Dataset, contest: Contest, metric: str) -> pd.DataFrame:
+    """Failures follow, and then the points that were only ruled out."""
+    scored = ranked(ds, contest, metric)
+    rest = contest.rows.drop(scored.index)
+    rest = rest.sort_values("status", key=lambda s: s == Status.INVALID.value, kind="stable")
+    return pd.concat([scored, rest])
 
 
 def _row(row: dict[Any, Any], labels: Sequence[str], metrics: Sequence[str], ds: xr.Dataset) -> str:
@@ -53,6 +67,9 @@ def _row(row: dict[Any, Any], labels: Sequence[str], metrics: Sequence[str], ds:
     cells += [f'<td class="gb-{"ok" if is_ok else "failed"}">{escape(row["status"])}</td>']
     cells += [f"<td>{escape(value)}</td>" for value in values]
     html = f"<tr>{''.join(cells)}</tr>"
-    if message := escape(row["message"][:MESSAGE_LENGTH]):
-        html += f'<tr><td class="gb-message" colspan="{len(cells)}">{message}</td></tr>'
+    message, kind = row["message"][:MESSAGE_LENGTH], "gb-message"
+    if row["status"] == Status.BUILD_FAILED.value:
+        message, kind = with_offending_lines(message, row["source"]), "gb-message gb-log"
+    if message:
+        html += f'<tr><td class="{kind}" colspan="{len(cells)}">{escape(message)}</td></tr>'
     return html

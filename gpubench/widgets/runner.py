@@ -1,7 +1,8 @@
-"""Run, Stop, progress and Save around a job."""
+"""Run, Stop, Resume, progress and Save around a job."""
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ Observer = Callable[[Job], None]
 class Runner:
     """`start` begins a job with the observer that it is given; `draw` and `tabulate` show results.
 
+    `resume`, if given, begins a job that takes up a stopped one's journal.
     Callbacks return at once and only assign widget values, which is safe from the job's thread.
     """
 
@@ -36,49 +38,78 @@ class Runner:
         draw: Callable[[xr.Dataset], Figure],
         tabulate: Callable[[xr.Dataset], str],
         invitation: str,
+        resume: Callable[[Observer], Job] | None = None,
     ) -> None:
-        self._start, self._draw, self._tabulate = start, draw, tabulate
+        self._draw, self._tabulate, self._is_sweep = draw, tabulate, resume is None
         self.job: Job | None = None
+        self._resumed_from: xr.Dataset | None = None
         self._busy = threading.Lock()
         self._drawing = threading.Lock()
-        self._next_redraw = 0.0
+        self._next_redraw = self._began = 0.0
+        self._is_stale = False
         narrow = {"width": "92px", "flex": "0 0 auto"}
         self.run_button = w.Button(
             description="Run", icon="play", button_style="primary", layout=narrow
         )
         self.stop_button = w.Button(description="Stop", icon="stop", disabled=True, layout=narrow)
+        self.resume_button = w.Button(
+            description="Resume", icon="step-forward", disabled=True, layout=narrow
+        )
         self.save_button = w.Button(description="Save", icon="save", disabled=True, layout=narrow)
         self.path = w.Text("results.nc", layout={"width": "220px"})
-        self.bar = w.IntProgress(layout={"flex": "1 1 auto", "visibility": "hidden"})
+        self.bar = w.FloatProgress(max=1, layout={"flex": "1 1 auto", "visibility": "hidden"})
         self.status, self.saved, self.table = w.HTML(), w.HTML(), w.HTML()
         self.placeholder = w.HTML(block(invitation, "empty"))
         self.image = classed(w.Image(format="png", layout={"display": "none"}), "gb-figure")
-        self.controls = w.VBox([w.HBox([self.run_button, self.stop_button, self.bar]), self.status])
+        buttons = [self.run_button, self.stop_button, *[self.resume_button] * bool(resume)]
+        self.controls = w.VBox([w.HBox([*buttons, self.bar]), self.status])
         self.figure = w.VBox([self.placeholder, self.image])
         self.saving = w.HBox(
             [self.path, self.save_button, self.saved], layout={"align_items": "center"}
         )
-        self.run_button.on_click(self._run)
+        self.run_button.on_click(lambda _: self._run(start, None))
+        if resume:
+            self.resume_button.on_click(lambda _: self._run(resume, self.results))
         self.stop_button.on_click(self._stop)
         self.save_button.on_click(self._save)
         self.path.observe(lambda _: self._offer_to_save(), "value")
 
-    def _run(self, _: Any) -> None:
+    @property
+    def results(self) -> xr.Dataset | None:
+        """A resumed job reads its journal back first; until then the stopped one's stand."""
+        if self.job is None:
+            return None
+        latest, earlier = self.job.partial(), self._resumed_from
+        is_behind = earlier is not None and latest["status"].size < earlier["status"].size
+        return earlier if is_behind and not self.has_finished else latest
+
+    @property
+    def has_finished(self) -> bool:
+        """Whether the latest job ran to its end."""
+        job = self.job
+        return job is not None and not (job.running or job.cancelled or job.error)
+
+    def _run(self, start: Callable[[Observer], Job], earlier: xr.Dataset | None) -> None:
         if not self._busy.acquire(blocking=False):
             return
-        self.run_button.disabled, self.bar.value, self.bar.bar_style = True, 0, ""
+        could_resume = not self.resume_button.disabled
+        self.run_button.disabled = self.resume_button.disabled = True
         self.status.value = block("Starting…", "note")
         # Held so that a job that ends at once cannot report before it is shown as started.
         with self._drawing:
             try:
-                self.job = self._start(self._observe)
+                self.job = start(self._observe)
             except Exception as error:  # a callback's exception would go to a log nobody reads
                 self.status.value = block(error, "error")
-                self.run_button.disabled = False
                 self._busy.release()
+                self.run_button.disabled, self.resume_button.disabled = False, not could_resume
                 return
-            self.stop_button.disabled, self.bar.layout.visibility = False, "visible"
-            self.table.value, self.image.layout.display, self._next_redraw = "", "none", 0.0
+            self._resumed_from, self._next_redraw, self._began = earlier, 0.0, time.monotonic()
+            self.stop_button.disabled = False
+            self.bar.bar_style, self.bar.layout.visibility = "", "visible"
+            if earlier is None:
+                self.table.value, self.image.layout.display = "", "none"
+                self.placeholder.value = block("Measuring the first point…", "empty")
             self._offer_to_save()
             self._show_progress(self.job)
 
@@ -89,21 +120,28 @@ class Runner:
     def _observe(self, job: Job) -> None:
         with self._drawing:
             self._show_progress(job)
-        if job.running and time.monotonic() < self._next_redraw:
+        if job.running and not self._is_stale and time.monotonic() < self._next_redraw:
             return
         if not job.running:
             self.stop_button.disabled = True
-        self.redraw()
+        self._redraw()
         if not job.running:
             self._show_outcome(job)
             self._busy.release()
-            self.run_button.disabled = False
+            self.resume_button.disabled, self.run_button.disabled = self.has_finished, False
+            if self._is_stale:  # asked for while the last figure was being drawn
+                self._redraw()
 
-    def redraw(self) -> None:
-        if self.job is None:
-            return
+    def ask_for_redraw(self) -> None:
+        """During a run it waits for the end of a point, since drawing would slow a timed CPU."""
+        self._is_stale = True
+        if self.job is not None and not self._busy.locked():
+            self._redraw()
+
+    def _redraw(self) -> None:
         with self._drawing:
-            started, results = time.monotonic(), self.job.partial()
+            started, results, self._is_stale = time.monotonic(), self.results, False
+            assert results is not None
             try:
                 self.table.value = self._tabulate(results)
                 self.image.value = png(self._draw(results))
@@ -115,32 +153,36 @@ class Runner:
 
     def _show_progress(self, job: Job) -> None:
         done, total = job.progress
-        self.bar.max = max(total, 1)
-        self.bar.value = done
-        left = job.seconds_left
-        estimate = "" if left is None else f", about {_duration(left)} left"
-        lines = [f"{done} of {total} points{estimate}", *job.notices[:5]]
+        left, spent = job.seconds_left, time.monotonic() - self._began
+        self.bar.value = 0 if left is None else spent / (spent + left)
+        estimate = f", about {_duration(left)} left" if left else ""
+        if done == total and not self._is_sweep:
+            estimate = ", now measuring the leaders again"
+        lines = [f"{done:,} of {total:,} points{estimate}", *job.notices[:5]]
         self.status.value = "".join(block(line, "note") for line in lines)
 
     def _show_outcome(self, job: Job) -> None:
-        done, total = job.progress
-        statuses = job.partial()["status"].values.ravel().tolist()
-        counts = [
-            f"{statuses.count(s)} {s}" for s in Status if s in statuses and s != Status.PENDING
-        ]
-        word = "Stopped" if job.cancelled or job.error else "Finished"
-        summary = f"{word}: {done} of {total} points" + (
-            f" ({', '.join(counts)})" if counts else ""
+        results, (done, total) = self.results, job.progress
+        assert results is not None
+        statuses = Counter(results["status"].values.ravel().tolist())
+        if not self._is_sweep:  # a search spends nothing on the points that it rules out
+            done = int(results["search_step"].count())
+        counts = ", ".join(
+            f"{statuses[s]:,} {s}" for s in Status if statuses[s] and s != Status.PENDING
         )
+        word = "Finished" if self.has_finished else "Stopped"
+        summary = f"{word}: {done:,} of {total:,} points" + (f" ({counts})" if counts else "")
         self.status.value = block(summary, "note") + block(job.error, "error")
-        self.bar.bar_style = "success" if word == "Finished" else "warning"
+        self.bar.bar_style = "success" if self.has_finished else "warning"
+        if self.has_finished:
+            self.bar.value = 1
 
     def _offer_to_save(self) -> None:
         self.save_button.description, self.save_button.disabled = "Save", self.job is None
         self.saved.value = ""
 
     def _save(self, _: Any) -> None:
-        if self.job is None:
+        if (results := self.results) is None:
             return
         name = self.path.value.strip()
         try:
@@ -148,8 +190,8 @@ class Runner:
                 self.save_button.description = "Replace"
                 self.saved.value = block(f"{name} exists. Replace it, or change the name.", "note")
                 return
-            save(self.job.partial(), name)
-        except (GpubenchError, OSError, RuntimeError) as error:
+            save(results, name)
+        except (GpubenchError, OSError, RuntimeError, ValueError) as error:
             self.saved.value = block(error, "error")
         else:
             self._offer_to_save()

@@ -21,6 +21,9 @@ CSS = """
 .gb .widget-checkbox { height: 22px; line-height: 22px; width: auto; margin: 0 12px 0 2px; }
 .gb .widget-checkbox input:disabled + span { opacity: .55; }
 .gb .jupyter-button { border-radius: 5px; }
+.gb .widget-toggle-button { padding: 0 14px; }
+.gb .widget-toggle-button.mod-active { box-shadow: none; color: var(--jp-ui-inverse-font-color1);
+                                       background: var(--jp-brand-color1, #1976d2); }
 .gb-figure { width: 100%; max-width: 820px; object-fit: contain; border-radius: 6px; }
 .gb-rows { max-height: 270px; overflow: auto; margin: 8px 0; }
 .gb-rows table { border-collapse: collapse; width: 100%; font-size: 12px;
@@ -29,8 +32,17 @@ CSS = """
 .gb-rows th, .gb-rows td { padding: 3px 8px; text-align: left; white-space: nowrap; }
 .gb-rows td { border-bottom: 1px solid var(--jp-border-color3, #eee); }
 .gb-rows td.gb-message { white-space: pre-wrap; padding-left: 24px; }
+.gb-rows td.gb-log { font-family: var(--jp-code-font-family, monospace); }
 .gb-ok { color: var(--jp-success-color1, #2e7d32); font-weight: 600; }
 .gb-failed { color: var(--jp-error-color1, #b3261e); font-weight: 600; }
+.gb-card { margin: 8px 0; padding: 1px 14px 10px; border-radius: 6px;
+           border: 1px solid var(--jp-border-color2, #ddd);
+           border-left: 4px solid var(--jp-brand-color1, #1976d2); }
+.gb-card code { display: inline-block; margin: 2px 2px 4px 0; padding: 1px 7px; font-size: 12px;
+                border-radius: 4px; background: var(--jp-layout-color2, #eee); }
+.gb-value { font-size: 22px; font-weight: 600; margin-right: 10px; }
+.gb-list { font-size: 12px; font-variant-numeric: tabular-nums; }
+.gb-list b { margin-right: 6px; }
 .gb-code { padding: 8px 10px; margin: 4px 0 0; border-radius: 6px; font-size: 12px;
            background: var(--jp-cell-editor-background, #f5f5f5); white-space: pre-wrap;
            font-family: var(--jp-code-font-family, monospace); user-select: all; }
@@ -44,6 +56,22 @@ def block(text: object, kind: str) -> str:
 
 def heading(text: str) -> w.HTML:
     return w.HTML(block(text, "section"))
+
+
+class Section(w.VBox):
+    """Controls under a heading, hidden together where they do not apply."""
+
+    def __init__(self, title: str, *controls: w.Widget) -> None:
+        super().__init__([heading(title), *controls], layout={"flex": "0 0 auto"})
+
+    def show(self, applies: bool) -> None:
+        self.layout.display = None if applies else "none"
+
+
+def calls_html(latest: str, upcoming: str) -> str:
+    """The call behind the results, and the form's if it differs."""
+    calls = {"This run, as code": latest, "The next run, as code": upcoming * (upcoming != latest)}
+    return "".join(block(t, "section") + block(call, "code") for t, call in calls.items() if call)
 
 
 def classed(widget: w.DOMWidget, *names: str) -> w.DOMWidget:

@@ -1,3 +1,5 @@
+"""One module, so that its tests share a server and Playwright's loop ends with them."""
+
 import os
 import urllib.error
 import urllib.request
@@ -18,11 +20,32 @@ spin = gb.Kernel(
 explorer = gb.Explorer([(spin, {"N": [1, 2, 3, 4]})])
 explorer
 """
+CELL_SOURCE = """%%kernel scale -D WPT=1
+__kernel void scale(__global float *y) {
+    for (int k = 0; k < WPT; k++) y[get_global_id(0) * WPT + k] *= 2;
+}"""
+BROKEN_CELL = """%%kernel broken
+__kernel void scale(__global float *y) {
+    y[0] = missing;
+}"""
+TUNER = """
+kernel = gb.Kernel(
+    scale, "scale", args=[gb.InOut(np.ones(1 << 16, np.float32))], reference=lambda y: [2 * y],
+    global_size=lambda WPT: (1 << 16) // WPT, local_size=lambda WG: WG,
+)
+tuner = gb.Tuner((kernel, {"WG": [16, 64, 256]}))
+tuner
+"""
 INTERRUPTED = """
 print("started")
 ds = gb.run(spin, {"N": [1, 3]})
 print("kept", ds.status.values.tolist())
 """
+
+
+def keep_screenshot(page, name):
+    if folder := os.environ.get("GPUBENCH_SCREENSHOTS"):
+        page.locator(".gb").screenshot(path=f"{folder}/{name}")
 
 
 def test_the_server_listens_on_loopback_and_wants_its_token(lab):
@@ -48,8 +71,7 @@ def test_pick_run_see_the_curve_and_save(lab):
         assert figure.get_attribute("src") != first_picture
         assert figure.evaluate("image => image.decode().then(() => image.naturalWidth)") > 500
         assert "'n': [60, 120, 240, 480]" in page.locator(".gb-code").inner_text()
-        if screenshot := os.environ.get("GPUBENCH_SCREENSHOT"):
-            page.locator(".gb").screenshot(path=screenshot)
+        keep_screenshot(page, "explorer.png")
         page.locator(".gb").get_by_role("button", name="Save").click()
         page.get_by_text("Saved.").wait_for()
     assert gb.load(lab.folder / "explore/results.nc").verified.all()
@@ -71,3 +93,33 @@ def test_stop_and_interrupt_keep_results_and_other_cells_stay_usable(lab):
         cell.get_by_text("1/2").wait_for()
         page.locator("[data-command='notebook:interrupt-kernel']").first.click()
         cell.get_by_text("kept ['ok', 'pending']").wait_for()
+
+
+def test_tune_a_cells_kernel_stop_resume_and_see_the_winner(lab):
+    imports = "import gpubench as gb, numpy as np; print('imported')"
+    lab.write("tune.ipynb", imports, BROKEN_CELL, CELL_SOURCE, TUNER)
+    with lab.open("tune.ipynb") as page:
+        run_cell(page, 0).locator(".jp-OutputArea-output").get_by_text("imported").wait_for()
+        run_cell(page, 1).get_by_text("3 |     y[0] = missing;").wait_for()
+        run_cell(page, 2).get_by_text("It builds on").wait_for()
+        run_cell(page, 3)
+        widget = page.locator(".gb")
+        widget.get_by_label("WPT").fill("1, 2, 4")
+        widget.get_by_label("budget").fill("8")
+        widget.get_by_text("budget=8").wait_for()
+        widget.get_by_role("button", name="Run").click()
+        widget.get_by_text("Best so far").wait_for()
+        widget.get_by_role("button", name="Stop").click()
+        widget.get_by_text("Stopped:").wait_for()
+        widget.get_by_role("button", name="Resume").click()
+        widget.get_by_text("Finished: 8 of 8 points (8 ok)").wait_for()
+        assert "winner" in widget.locator(".gb-card").inner_text().lower()
+        shown = widget.locator("img.gb-figure").get_attribute("src")
+        widget.get_by_role("button", name="Heat map").click()
+        widget.locator(f"img.gb-figure:not([src='{shown}'])").wait_for()
+        assert "'WPT': [1, 2, 4]" in widget.locator(".gb-code").inner_text()
+        keep_screenshot(page, "tuner.png")
+        widget.get_by_role("button", name="Save").click()
+        widget.get_by_text("Saved.").wait_for()
+    saved = gb.load(lab.folder / "results.nc")
+    assert saved.verified.all() and saved.finalist.any()

@@ -1,0 +1,155 @@
+"""The best value over two parameters."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.collections import QuadMesh
+from matplotlib.colors import ListedColormap, LogNorm, Normalize
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch, Rectangle
+
+from gpubench.model.errors import GpubenchError, unknown
+from gpubench.model.units import readable
+from gpubench.plot import canvas
+from gpubench.results import schema
+from gpubench.results.cells import Cell, Cells, best_cells
+from gpubench.results.importance import by_main_effect
+from gpubench.results.ranking import sign_of
+from gpubench.results.rivals import Contest, chosen_metric, contests
+
+GAPS = {
+    Cell.FAILED: ("failed", "#f2b8b5"),
+    Cell.RULED_OUT: ("ruled out", canvas.MUTED),
+    Cell.NO_VALUE: ("no value", "#e8dcc3"),
+    Cell.NOT_TRIED: ("not tried", "white"),
+}
+MOST_TICKS = 20
+# The room that a cell needs for its value, in inches.
+TEXT_WIDTH, TEXT_HEIGHT = 0.55, 0.2
+EDGE = {"edgecolor": canvas.GRID, "linewidth": 0.6}
+
+
+def heatmap(
+    ds: xr.Dataset,
+    x: str | None = None,
+    y: str | None = None,
+    metric: str | None = None,
+    *,
+    ax: Axes | None = None,
+) -> Figure:
+    """For each pair of `x` and `y`, the best `metric` over the other parameters.
+
+    By default they are the two parameters that explain most on their own, switches last.
+    Brighter is better; failed, ruled-out and untried cells each have their own fill.
+    """
+    metric = chosen_metric(ds, metric)
+    given = [name for name in (x, y) if name is not None]
+    for name in given:
+        if name not in (known := [n for n in schema.label_names(ds) if n != "repeat"]):
+            raise unknown("parameter", name, known)
+    if len(given) == 2 and x == y:
+        raise GpubenchError(f"x and y are both {x!r}. Give two different parameters.")
+    found = contests(ds, [metric], across=given)
+    figure, axes = canvas.panels(len(found), ax, roomy=True)
+    for panel, contest in zip(axes, found, strict=True):
+        if contest.rows.empty:
+            canvas.say(panel, contest.title, contest.why_unscored(metric))
+            continue
+        across, up = _axes_for(contest, x, y, metric)
+        if across is None:
+            canvas.say(panel, contest.title, "No tuning parameter varies.")
+            continue
+        sign = sign_of(ds, metric)
+        _draw(panel, best_cells(contest.rows, across, up, metric, sign), ds[metric], sign)
+        panel.set_xlabel(canvas.plain(across), color=canvas.INK)
+        panel.set_ylabel(canvas.plain(up or ""), color=canvas.INK)
+        others = [name for name in contest.knobs if name not in (across, up)]
+        over = ", ".join(others) if len(others) <= 4 else f"{len(others)} other parameters"
+        caption = f"Each cell is the best that was tried over {over}." if others else ""
+        canvas.headline(panel, contest.title, caption)
+    return figure
+
+
+def _axes_for(
+    contest: Contest, x: str | None, y: str | None, metric: str
+) -> tuple[str | None, str | None]:
+    if x and y:
+        return x, y
+    free = [name for name in contest.knobs if name not in (x, y)]
+    counts = {name: contest.rows[name].nunique() for name in free}
+    by_effect = by_main_effect(contest.scored(metric), free, metric)
+    strongest = sorted(by_effect, key=lambda name: counts[name] <= 2)[: 1 if x or y else 2]
+    # More values fit across than up.
+    strongest.sort(key=lambda name: (-counts[name], free.index(name)))
+    names = (name for name in (x, *strongest, y) if name)
+    return next(names, None), next(names, None)
+
+
+def _draw(ax: Axes, cells: Cells, metric: xr.DataArray, sign: int) -> None:
+    ax.grid(False)
+    ax.spines[:].set_visible(False)
+    corners = [np.arange(len(labels) + 1) - 0.5 for labels in (cells.xs, cells.ys)]
+    is_dense = cells.values.size > canvas.MOST_VECTOR_MARKS
+    style: dict[str, Any] = {"rasterized": True} if is_dense else EDGE
+    fills = ListedColormap([GAPS.get(state, ("", "white"))[1] for state in Cell])
+    ax.pcolormesh(*corners, cells.states, cmap=fills, vmin=-0.5, vmax=len(Cell) - 0.5, **style)
+    _label_ticks(ax.xaxis, cells.xs, may_slant=True)
+    _label_ticks(ax.yaxis, cells.ys, may_slant=False)
+    keys: dict[str, Artist] = {}
+    if np.isfinite(cells.values).any():
+        scale = LogNorm if canvas.spans_decades(cells.values) else Normalize
+        norm = scale(np.nanmin(cells.values), np.nanmax(cells.values))
+        palette = "viridis_r" if sign > 0 else "viridis"
+        mesh = ax.pcolormesh(*corners, cells.values, cmap=palette, norm=norm, **style)
+        _add_colour_bar(ax, mesh, metric)
+        _write_values(ax, cells, mesh, canvas.units_of(metric))
+        keys |= _outline_best(ax, cells, sign, canvas.units_of(metric))
+    for state, (name, fill) in GAPS.items():
+        if (cells.states == state).any():
+            keys[name] = Patch(facecolor=fill, edgecolor=canvas.MUTED)
+    if not is_dense:  # so that failures stand out without colour too
+        lines, columns = np.nonzero(cells.states == Cell.FAILED)
+        ax.plot(columns, lines, "x", color=canvas.FAILED, ms=5, scalex=False, scaley=False)
+    canvas.legend_below(ax, keys)
+
+
+def _label_ticks(axis: Axis, labels: list[Any], *, may_slant: bool) -> None:
+    stride = math.ceil(len(labels) / MOST_TICKS)
+    texts = [canvas.plain(label) for label in labels[::stride]]
+    is_long = may_slant and len(texts) * max(map(len, texts)) > 50
+    slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if is_long else {}
+    axis.set_ticks(range(0, len(labels), stride), texts, **slant)
+    axis.set_tick_params(length=0)
+
+
+def _add_colour_bar(ax: Axes, mesh: QuadMesh, metric: xr.DataArray) -> None:
+    assert ax.figure is not None
+    bar = ax.figure.colorbar(mesh, ax=ax, pad=0.02, aspect=25)
+    bar.ax.spines[:].set_visible(False)
+    bar.ax.tick_params(color=canvas.FAINT, labelcolor=canvas.INK, labelsize=9)
+    canvas.label_metric(bar.ax.yaxis, metric, "best {}")
+
+
+def _write_values(ax: Axes, cells: Cells, mesh: QuadMesh, units: str) -> None:
+    width, height = canvas.inches(ax)
+    needed = TEXT_WIDTH + 0.06 * (len(units) - 1)
+    if 0.9 * width / len(cells.xs) < needed or 0.8 * height / len(cells.ys) < TEXT_HEIGHT:
+        return
+    for (line, column), value in pd.DataFrame(cells.values).stack().dropna().items():
+        is_bright = np.dot(mesh.cmap(mesh.norm(value))[:3], (0.3, 0.59, 0.11)) > 0.5
+        colour, text = canvas.INK if is_bright else "white", canvas.plain(readable(value, units))
+        ax.text(column, line, text, ha="center", va="center", fontsize=8, color=colour)
+
+
+def _outline_best(ax: Axes, cells: Cells, sign: int, units: str) -> dict[str, Artist]:
+    line, column = divmod(int(np.nanargmin(sign * cells.values)), len(cells.xs))
+    outline = Rectangle((column - 0.5, line - 0.5), 1, 1, fill=False, ec="black", lw=1.8)
+    outline.set_clip_on(False)
+    ax.add_artist(outline)
+    return {f"best: {readable(cells.values[line, column], units)}": outline}

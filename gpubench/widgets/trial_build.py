@@ -1,0 +1,40 @@
+"""Building a cell's source once, in a worker, to report its errors at once."""
+
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpubench.backends.runtime import Build
+from gpubench.engine.builders import Builders
+from gpubench.engine.discovery import find_devices, no_device_advice, select
+from gpubench.model.errors import GpubenchError
+from gpubench.model.program import Program
+from gpubench.model.protocol import Protocol
+from gpubench.model.status import PointError
+from gpubench.results.build_logs import with_offending_lines
+
+
+def trial_build(source: str, defines: Sequence[str], folders: Sequence[str], wanted: str) -> str:
+    """How it went, in a sentence; a fault in the source is raised. `defines` read `NAME=value`."""
+    if not find_devices():
+        return f"It was not built. {no_device_advice()}"
+    device = select(wanted)
+    pairs = (define.partition("=") for define in defines)
+    macros = {name: value if equals else "1" for name, equals, value in pairs}
+    paths = (str(Path(folder).expanduser()) for folder in folders)
+    options = tuple(f'-I "{path}"' if " " in path else f"-I {path}" for path in paths)
+    build, builders = Build(Program(source, macros, options).text(), options), Builders(device, 1)
+    try:
+        builders.submit(build, Protocol().build_timeout)
+        built = builders.take(build, threading.Event())
+    except PointError as error:
+        raise GpubenchError(
+            f"{with_offending_lines(str(error), source)}\n"
+            "Line numbers are this cell's. If a tuning macro is missing, give it a value on the "
+            "first line (-D MACRO=value), or add --no-build."
+        ) from error
+    finally:
+        builders.close()
+    if built is None:
+        return f"It was not built: {device.name} did not start. gb.metrics() says why."
+    return f"It builds on {device.name}."

@@ -1,0 +1,224 @@
+"""Both widgets without a browser: set the controls, click, and read what they would show."""
+
+import html
+import io
+import tempfile
+import threading
+import time
+import warnings
+
+import ipywidgets as w
+import matplotlib.pyplot as plt
+import pytest
+from support import BUILD_ERROR, SKIPS_ONE, saxpy
+
+import gpubench as gb
+from gpubench.widgets import fields
+from gpubench.widgets.winners import winners_html
+
+PATIENCE_SECONDS = 120
+BOTH = pytest.mark.parametrize("kind", ["Explorer", "Tuner"])
+
+
+def visible(widget):
+    if widget.layout.display != "none":
+        yield widget
+        for child in getattr(widget, "children", ()):
+            yield from visible(child)
+
+
+def control(widget, description):
+    return next(c for c in visible(widget) if getattr(c, "description", None) == description)
+
+
+def markup(widget):
+    return "".join(c.value for c in visible(widget) if isinstance(c, w.HTML))
+
+
+def await_text(widget, text):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while text not in html.unescape(markup(widget)):
+        assert time.monotonic() < deadline, markup(widget)
+        time.sleep(0.02)
+
+
+def await_idle(widget):
+    while control(widget, "Run").disabled:
+        time.sleep(0.02)
+
+
+def press(widget, description):
+    assert not control(widget, description).disabled
+    control(widget, description).click()
+
+
+def shown_call(widget):
+    return html.unescape(markup(widget).partition('"gb-code">')[2].partition("</div>")[0])
+
+
+def picture(widget):
+    return bytes(next(c for c in visible(widget) if isinstance(c, w.Image)).value)
+
+
+def toggle(widget):
+    return next(c for c in visible(widget) if isinstance(c, w.ToggleButtons))
+
+
+@pytest.fixture(scope="module", params=["Explorer", "Tuner"])
+def finished(request):
+    """A widget that has run one good, one wrong and one unbuildable configuration."""
+    source = saxpy().source.replace("does not compile", "is <script>")
+    params = {"n": 500, "FAULT": [0, BUILD_ERROR, SKIPS_ONE]}
+    widget = getattr(gb, request.param)({"<b>mine</b>": (saxpy(source), params)})
+    press(widget, "Run")
+    await_idle(widget)
+    return widget
+
+
+def test_a_run_ends_with_its_counts_and_the_offending_line(finished):
+    await_text(finished, "Finished: 3 of 3 points (1 ok, 1 wrong, 1 build_failed)")
+    await_text(finished, "5 | #error this one is <script>")
+
+
+def test_users_text_stays_text(finished):
+    assert "&lt;script&gt;" in markup(finished) and "&lt;b&gt;mine" in markup(finished)
+    assert "<script>" not in markup(finished) and "<b>mine" not in markup(finished)
+
+
+def test_the_shown_call_repeats_the_run(finished):
+    again = eval(shown_call(finished), {"gb": gb, type(finished).__name__.lower(): finished})
+    for name in ("parameters", "status", "protocol", "source_hash", "device"):
+        assert again[name].values.tolist() == finished.results[name].values.tolist()
+
+
+def test_save_asks_before_it_replaces_a_file(finished, tmp_path):
+    path = tmp_path / "precious.nc"
+    path.write_text("precious")
+    name = [c for c in visible(finished) if isinstance(c, w.Text)][-1]
+    name.value = str(tmp_path / "no" / "folder.nc")
+    press(finished, "Save")
+    assert 'class="gb-error"' in markup(finished)
+    name.value = str(path)
+    press(finished, "Save")
+    assert path.read_text() == "precious" and "exists. Replace it" in markup(finished)
+    press(finished, "Replace")
+    assert gb.load(path).status.values.tolist() == finished.results.status.values.tolist()
+    press(finished, "Save")
+    assert not control(finished, "Replace").disabled
+
+
+def test_the_figure_is_the_same_ten_times_while_a_cell_uses_pyplot(finished):
+    pictures = [picture(finished)]
+
+    def redraw():
+        for _ in range(10):
+            finished._runner.ask_for_redraw()
+            pictures.append(picture(finished))
+
+    thread = threading.Thread(target=redraw)
+    thread.start()
+    while thread.is_alive():
+        plt.semilogy([1, 100])
+        plt.savefig(io.BytesIO(), dpi=20)
+        assert len(plt.get_fignums()) == len(plt.gca().lines) == 1
+        plt.close("all")
+        thread.join(0.2)
+    assert len(pictures) == 11 and len(set(pictures)) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "typed", "message"),
+    [
+        ("Explorer", "n", "<i>many", "n='<i>many' cannot be used"),
+        ("Explorer", "n", "1," * 6000, "over 10,000 characters"),
+        ("Tuner", "block", "8, -1", "block=-1 cannot be used"),
+        ("Tuner", "budget", "soon", "Cannot use 'soon' as a budget"),
+        ("Tuner", "seed", "1.5", "seed=1.5 cannot be used"),
+        ("Tuner", "traded against", "time", "'time' is given twice"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_bad_input_is_a_message(kind, field, typed, message):
+    widget = getattr(gb, kind)("floyd_warshall")
+    control(widget, field).value = typed
+    press(widget, "Run")
+    assert html.escape(message) in markup(widget)
+    assert widget.results is None and not control(widget, "Run").disabled
+
+
+@BOTH
+def test_without_a_device_it_says_what_to_install(kind, monkeypatch):
+    monkeypatch.setattr(fields, "devices", list)
+    widget = getattr(gb, kind)()
+    assert "install" in markup(widget)
+    press(widget, "Run")
+    assert markup(widget).count('"gb-error">No device was found') == 2
+
+
+@BOTH
+def test_what_cannot_be_offered_is_refused(kind):
+    with pytest.raises(gb.GpubenchError, match="Did you mean 'fft'"):
+        getattr(gb, kind)("ffts")
+    with pytest.raises(gb.GpubenchError, match="Give an Application, a Kernel"):
+        getattr(gb, kind)([(saxpy(), [1, 2], 3)])
+
+
+@BOTH
+def test_given_sizes_and_variants_are_ticked(kind):
+    widget = getattr(gb, kind)(("floyd_warshall", {"problem_size": "large", "variant": "trimmed"}))
+    assert [control(widget, n).value for n in ("small", "large", "trimmed")] == [False, True, True]
+
+
+def test_every_application_has_a_tuning_form_that_gives_a_valid_call():
+    tuner = gb.Tuner()
+    menu = next(c for c in visible(tuner) if isinstance(c, w.Dropdown))
+    for name, app in gb.apps().items():
+        menu.value = name
+        call = tuner._form.call()
+        assert shown_call(tuner) == call.text and repr(name) in call.text
+        for parameter in (p for p in app.parameters if p.tuning and len(p.values) > 1):
+            assert call.params[parameter.name] == list(parameter.values)
+
+
+def test_a_macro_that_no_function_names_can_be_added():
+    tuner = gb.Tuner(saxpy())
+    control(tuner, "add a macro").value = "FAULT"
+    control(tuner, "FAULT").value = "0 4"
+    assert "{'FAULT': [0, 4]}" in shown_call(tuner)
+
+
+def test_resume_measures_only_the_rest_and_leaves_no_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    tuner = gb.Tuner((saxpy(), {"FAULT": [SKIPS_ONE, 0, BUILD_ERROR]}))
+    control(tuner, "strategy").value = "full"
+    control(tuner, "traded against").value = "build_time"
+    tuner._runner.table.observe(lambda _: control(tuner, "Stop").click(), "value")
+    press(tuner, "Run")
+    await_idle(tuner)
+    tuner._runner.table.unobserve_all()
+    await_text(tuner, "Stopped: 1 of 3 points")
+    assert not list(tmp_path.glob("gpubench-tuner-*"))
+
+    control(tuner, "FAULT").value = "5"  # the form no longer describes the stopped search
+    before = tuner.results
+    press(tuner, "Resume")
+    await_idle(tuner)
+    assert tuner.results.FAULT.values.tolist() == [SKIPS_ONE, 0, BUILD_ERROR]
+    assert tuner.results.measured_at[0] == before.measured_at[0]
+    assert control(tuner, "Resume").disabled and not list(tmp_path.glob("gpubench-tuner-*"))
+    pictures = set()
+    for name in toggle(tuner).options:
+        toggle(tuner).value = name
+        pictures.add(picture(tuner))
+    assert len(pictures) == 5 and "Pareto front</div>" in markup(tuner)
+
+
+def test_the_card_names_the_winner_that_best_gives_and_its_ties(tmp_path):
+    (tmp_path / "rows.csv").write_text("WG,time_ms\n8,1.0\n16,2.0\n32,2.1\n64,9\n")
+    ds = gb.tune(gb.load(tmp_path / "rows.csv"), strategy="full")
+    ds = ds.assign(finalist=ds.WG > 8, tied=ds.WG.isin([16, 32]))
+    with warnings.catch_warnings(action="ignore"):
+        assert ds.gb.best() == {"WG": 16}
+    card = winners_html(ds, ["time"], settled=True)
+    assert "<code>WG=16</code>" in card and "not verified" in card
+    assert "tied with 1 other" in card and "<b>2.1 ms</b> WG=32" in card
