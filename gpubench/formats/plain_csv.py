@@ -72,9 +72,10 @@ def _columns(
     rest = {name: _values(table[name]) for name in table if name not in (time, *described.values())}
     if chosen is None:
         chosen = _parameter_names(rest, before=list(table.columns[: table.columns.get_loc(time)]))
-    chosen = [chosen] if isinstance(chosen, str) else chosen
+    chosen = list(dict.fromkeys([chosen] if isinstance(chosen, str) else chosen))
     for name in (name for name in chosen if name not in rest):
         raise unknown("parameter column", name, rest)
+    _refuse_notes(table[chosen])
     identity: dict[str, Any] = {
         k: table[name].tolist() for k, name in described.items() if k in ("app", "device")
     }
@@ -87,6 +88,20 @@ def _columns(
         identity=identity,
         extras={name: Extra(values) for name, values in rest.items() if name not in chosen},
     )
+
+
+def _refuse_notes(cells: pd.DataFrame) -> None:
+    """A total or a footnote would pass for a trial whose parameters are one word and gaps."""
+    if cells.shape[1] < 2:
+        return
+    lone = cells[(cells.to_numpy() != "").sum(axis=1) == 1]
+    for name in lone:
+        for line, text in lone[name].drop_duplicates().items():
+            if text and not re.search(r"^[+-]?[.,]?\d", text) and holds_numbers(cells[name]):
+                raise ValueError(
+                    f"line {line} has only {text[:40]!r} among its parameters, so it looks like a "
+                    "note or a total; remove it, or fill in the rest"
+                )
 
 
 def _words(text: str) -> str:

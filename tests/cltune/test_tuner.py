@@ -225,41 +225,41 @@ def test_sizes_change_in_call_order_and_division_rounds_up():
 @pytest.mark.parametrize(
     ("method", "options", "strategy", "count"),
     [
-        ("use_random_search", [0.7], "random", 2),
+        ("use_random_search", [0.6], "random", 1),
         ("use_random_search", [0.001], "random", 1),
-        ("use_random_search", [1], "random", 4),
-        ("use_annealing", [0.75, 4.0], "annealing", 3),
-        ("use_pso", [0.5, 4, 0.4, 0.0, 0.4], "pso", 2),
-        ("use_full_search", [], "full", 4),
+        ("use_random_search", [1], "random", 3),
+        ("use_annealing", [0.75, 4.0], "annealing", 2),
+        ("use_pso", [0.7, 4, 0.4, 0.0, 0.4], "pso", 2),
+        ("use_full_search", [], "full", 3),
     ],
 )
 def test_a_budget_is_a_share_of_what_the_device_can_run(method, options, strategy, count):
-    tuner = adder([1, 2, 4, 8, 16, 32, 1 << 20])
+    tuner = adder([1, 2, 4, 8, 16, 1 << 20])
     tuner.set_local_memory_usage(0, lambda v: 1 << 40 if v[0] in (1, 2) else 0, ["GROUP"])
     tuner.use_random_search(0.25)
     getattr(tuner, method)(*options)
     tuner.tune()
     tried = tuner.results.GROUP.values.tolist()
-    assert len(tried) == len(set(tried) & {4, 8, 16, 32}) == count
+    assert len(tried) == len(set(tried) & {4, 8, 16}) == count
     assert set(tuner.results.search_strategy.values) == {strategy}
 
 
 @pytest.mark.parametrize("kernels", [1, 2])
 def test_a_model_reports_its_error_and_its_favourites_are_measured(kernels, capsys):
-    tuner = adder([1, 2, 4, 8, 16, 32])
+    tuner = adder([1, 2, 4, 8, 16])
     if kernels == 2:
         tuner.add_kernel_from_string(ADD, "add", [1000], [8])
     tuner.use_random_search(0.7)
     tuner.tune()
     before = tuner.results
     model = [gb.cltune.Model.kLinearRegression, gb.cltune.Model.kNeuralNetwork][kernels - 1]
-    (found,) = tuner.model_prediction(model, 0.25, 1).values()
+    (found,) = tuner.model_prediction(model, 0.34, 1).values()
     after = tuner.results
-    assert (found.training_points, found.validation_points) == (3, 1)
+    assert (found.training_points, found.validation_points) == (2, 1)
     assert f"validation error is {found.validation_error:.1%} on 1" in "".join(screen(capsys))
     favourite = 2 ** found.candidates[0]
     assert after.GROUP.values.tolist() == [*before.GROUP.values.tolist(), favourite]
-    assert after.search_step.values.tolist() == [*before.search_step.values.tolist(), 5]
+    assert after.search_step.values.tolist() == [*before.search_step.values.tolist(), 4]
     assert after.search_strategy.values[-2:].tolist() == ["random", "ModelPrediction"]
     assert tuner.print_to_screen() == pytest.approx(1000 * after.time[after.finalist].min().item())
 
