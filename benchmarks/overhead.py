@@ -63,6 +63,19 @@ def seconds_per_point(folder):
     return (time.perf_counter() - started) / POINTS
 
 
+def seconds_to_stop():
+    """From cancelling in the middle of an endless kernel to having the results."""
+    source = "__kernel void spin(volatile __global int *x) { while (1) x[0]++; }"
+    job = gb.start(
+        gb.Kernel(source, "spin", args=[gb.Out(np.empty(1, "i4"))], global_size=1), device="cpu"
+    )
+    time.sleep(3)
+    started = time.perf_counter()
+    job.cancel()
+    job.result()
+    return time.perf_counter() - started
+
+
 class ManyLaunches(gb.Application):
     """One solve of many launches with transfers between, which notes its worker's memory."""
 
@@ -99,6 +112,7 @@ if __name__ == "__main__":
     print(f"all apps at tiny, cold  {seconds_in_a_new_process(ALL_TINY, 1):6.1f} s  (target 60)")
     with tempfile.TemporaryDirectory() as scratch:
         print(f"a whole point           {seconds_per_point(scratch) * 1e3:6.2f} ms (target 2)")
+    print(f"stopping                {seconds_to_stop():6.2f} s  (target 2)")
     early, *_, late = gb.compute(ManyLaunches(), device="cpu")["resident"] / 1e6
     print(f"worker's memory         {early:6.1f} MB after {LAUNCHES // 10:,} launches")
     print(f"                        {late:6.1f} MB after {LAUNCHES:,}")

@@ -105,7 +105,7 @@ def with_kernel_tuner(kind, driver):
         atol=1e-3,
         quiet=True,
     )
-    timed = [result for result in results if isinstance(result["time"], float)]
+    timed = [result for result in results if isinstance(result.get("time"), float)]
     winner = min(timed, key=lambda result: result["time"])
     return {name: int(winner[name]) for name in SPACES[kind]}, len(timed)
 

@@ -102,7 +102,7 @@ def compute(
     """Solve once, verify, and return the outputs by name. Any failure raises GpubenchError."""
     request = read_request(what, params, device, inputs)
     entry, *others = request.entries
-    if others or len(request.devices) > 1 or entry.space.combinations > 1:
+    if others or len(request.devices) > 1 or len(entry.space) > 1:
         raise GpubenchError("compute does one solve on one device. For a sweep, use gb.run.")
     session = Session()
     try:

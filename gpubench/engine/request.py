@@ -116,24 +116,6 @@ def _as_space(params: Any) -> Space:
     return params if isinstance(params, Space) else Space({} if params is None else params)
 
 
-def joined(shared: Any, own: Any) -> Space:
-    """A version's parameters over the shared ones, under the rules of both."""
-    parts = [_as_space(shared), _as_space(own)]
-    if isinstance(shared, Space) and (both := parts[0].values.keys() & parts[1].values.keys()):
-        raise GpubenchError(f"{min(both)!r} is set by the shared Space and by a version. Drop one.")
-    values = {
-        name: list(each) if name in part.swept else each[0]
-        for part in parts
-        for name, each in part.values.items()
-    }
-    ruled = [part for part in (shared, own) if isinstance(part, Space)]
-
-    def allowed_by_its_space(**point: Any) -> bool:
-        return all({name: point[name] for name in part.values} in part for part in ruled)
-
-    return Space(values, [allowed_by_its_space] if ruled else [])
-
-
 def _labelled(name: Any, version: Any, params: Any, inputs: Any) -> Entry:
     space = _as_space(params)
     if not isinstance(name, str):
@@ -145,7 +127,7 @@ def _labelled(name: Any, version: Any, params: Any, inputs: Any) -> Entry:
         )
     if isinstance(version, tuple) and len(version) == 2:
         version, own = version
-        space = joined(params, own)
+        space = space.joined(_as_space(own))
     if "variant" in space.swept:
         raise GpubenchError(f"{name!r} sweeps `variant`. Give each variant a label of its own.")
     workload, *others = _named(version)

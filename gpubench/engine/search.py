@@ -15,7 +15,7 @@ import xarray as xr
 from gpubench.engine import limits
 from gpubench.engine.contest import TRANSFER_METRICS, Judge, Trial
 from gpubench.engine.objective import Objectives
-from gpubench.engine.request import Entry, Request, joined
+from gpubench.engine.request import Entry, Request
 from gpubench.engine.session import Session
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
@@ -232,7 +232,7 @@ def _with_declared_values(entry: Entry) -> Space:
     declared = {name: values for name, values in declared.items() if name not in space.values}
     if not declared or any(p.tuning and p.name in space.swept for p in parameters):
         return space
-    return joined(space, declared)
+    return space.joined(Space(declared))
 
 
 def _runnable(lane: _Lane, check_stop: Callable[[], None]) -> Space:

@@ -87,7 +87,7 @@ class Sweep:
 
     def dataset(self) -> xr.Dataset:
         trials = assemble(self._points, list(self._records), self._protocol, self._metrics)
-        gap = (Status.INVALID, "This version has no such point.")
+        gap = (Status.INVALID, "Not one of the points that were asked for.")
         return to_grid(trials, self._dimensions, gap=gap)
 
 
@@ -110,6 +110,9 @@ def _weight(point: Point, protocol: Protocol) -> float:
 def _combinations(entry: Entry) -> Iterator[tuple[dict[str, Any], str | None]]:
     """Each combination of values, with the rule that excludes it."""
     space = entry.space
+    if space.listed:
+        yield from ((point, None) for point in space)
+        return
     valid = set(map(tuple, space.codes.tolist()))
     for codes in itertools.product(*(range(len(values)) for values in space.values.values())):
         point = {n: v[code] for (n, v), code in zip(space.values.items(), codes, strict=True)}

@@ -77,6 +77,11 @@ class Space:
         return self._swept
 
     @property
+    def listed(self) -> bool:
+        """Whether the points were given or drawn one by one, rather than as all combinations."""
+        return self._listed is not None
+
+    @property
     def combinations(self) -> int:
         """The size of the Cartesian product, before any constraint."""
         return math.prod(map(len, self._columns))
@@ -166,6 +171,24 @@ class Space:
             listed = listed.astype(enumeration.code_type(list(narrowed.values())), copy=False)
         swept = tuple(name for name in self._swept if name not in values)
         return self._but(_values=narrowed, _swept=swept, _listed=listed, _may_be_empty=True)
+
+    def joined(self, other: "Space") -> "Space":
+        """Every pairing of a point of each, under the rules of both. `other` wins a shared name."""
+        shared = self._values.keys() & other._values.keys()
+        if shared and (self._listed is not None or other._listed is not None):
+            raise GpubenchError(f"{min(shared)!r} is given twice, once in listed points. Drop one.")
+        values = {
+            name: list(each) if name in part._swept else each[0]
+            for part in (self, other)
+            for name, each in part._values.items()
+        }
+        space = Space(values, [rule.function for rule in (*self._rules, *other._rules)])
+        if self._listed is not None or other._listed is not None:
+            if (pairs := len(self) * len(other)) > enumeration.MOST_DRAWS:
+                raise enumeration.too_large(pairs)
+            rows = (np.repeat(self.codes, len(other), 0), np.tile(other.codes, (len(self), 1)))
+            space._listed = np.hstack(rows).astype(enumeration.code_type(space._columns))
+        return space
 
     def sample(self, count: int, seed: Any = 0) -> "Space":
         """`count` distinct valid points, drawn uniformly; fewer if no more can be found."""

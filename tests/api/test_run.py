@@ -122,7 +122,12 @@ def test_labelled_versions_are_rivals_with_parameters_of_their_own():
 
 def test_listed_points_are_the_only_ones_run():
     space = gb.Space.from_points([{"n": 10, "WG": 64}, {"n": 20, "WG": 32}])
-    assert statuses(gb.run(saxpy(), space, protocol=QUICK)) == ["ok", "invalid", "invalid", "ok"]
+    ds = gb.run(saxpy(), space, protocol=QUICK)
+    assert statuses(ds) == ["ok", "invalid", "invalid", "ok"]
+    assert len(ds.gb.table()) == 2
+    ruled = gb.Space({"FAULT": [0, 4]}, [lambda FAULT: FAULT == 0])
+    rows = gb.run({"own": (saxpy(), ruled)}, space, protocol=QUICK).gb.table()
+    assert rows[["n", "WG", "FAULT"]].values.tolist() == [[10, 64, 0], [20, 32, 0]]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,72 @@
+"""What holds for every bundled application."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import QUICK, assert_all_verified
+
+import gpubench as gb
+from gpubench.model.application import SIZES
+from gpubench.model.fingerprint import fingerprint
+from gpubench.model.workload import Workload
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.fixture(scope="module")
+def small():
+    return gb.run(list(gb.apps()), {"problem_size": ["tiny", "small"]}, protocol=QUICK)
+
+
+def test_all_are_verified_and_count_their_work(small):
+    assert_all_verified(small)
+    assert (small[["operations", "bytes_written", "footprint"]].to_dataarray() > 0).all()
+    assert (small.bytes_read >= 0).all()
+
+
+def test_the_declared_footprint_is_near_the_real_one(small):
+    device = gb.devices()[0]
+    for name, app in gb.apps().items():
+        config, _ = Workload(app).resolve({"problem_size": "small"}, device)
+        real = small.footprint.sel(app=name, problem_size="small")
+        assert app.footprint(config) == pytest.approx(real.item(), rel=0.2), name
+
+
+@pytest.mark.parametrize("app", gb.apps().values(), ids=lambda app: app.name)
+def test_each_has_the_five_sizes_a_baseline_and_seeded_inputs(app):
+    assert tuple(app.presets) == SIZES
+    assert "baseline" in app.variants
+    workload = Workload(app)
+    config, _ = workload.resolve({"problem_size": "tiny"}, gb.devices()[0])
+    first, again, other = (fingerprint(workload.inputs(config, seed)) for seed in (1, 1, 2))
+    assert first == again
+    assert first != other or app.name == "nqueens"
+
+
+def test_a_dwarfs_name_selects_its_applications():
+    ds = gb.run("Spectral methods", {"problem_size": "tiny"}, protocol=QUICK)
+    assert ds.app.values.tolist() == ["dwt", "fft"]
+    assert len({app.dwarf for app in gb.apps().values()} - {"microbenchmark"}) == 13
+
+
+@pytest.mark.parametrize(("name", "sizes"), [("h100_suite", SIZES), ("cpu_suite", SIZES[:4])])
+def test_the_recorded_suites_are_whole(name, sizes):
+    ds = gb.recorded(name).sel(app=list(gb.apps()), problem_size=list(sizes))
+    assert ds.verified.all()
+
+
+def test_the_manual_lists_every_application():
+    table = (DOCS / "applications.md").read_text()
+    assert [name for name in gb.apps() if f"| [`{name}`]" not in table] == []
+
+
+@pytest.mark.parametrize("page", ["../README.md", "workloads.md"])
+def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for example in re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL):
+        exec(example, namespace)
+        assert namespace["ds"].verified.any()
+        assert not np.isin(namespace["ds"].status, ["wrong", "build_failed", "crashed"]).any()
