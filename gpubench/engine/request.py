@@ -1,15 +1,13 @@
 """Reading a request: which workloads, over which spaces, on which devices."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import cloudpickle
-
 from gpubench.applications.catalogue import find_applications
 from gpubench.engine import remembered
 from gpubench.engine.discovery import select
+from gpubench.engine.snapshot import frozen
 from gpubench.model.application import CUSTOM, Application
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError, unknown
@@ -141,11 +139,11 @@ def _entry(what: Application | Kernel, space: Space, inputs: Any) -> Entry:
     if isinstance(what, Kernel):
         if inputs:
             raise GpubenchError("A Kernel takes no inputs=. Pass its arrays in args.")
-        workload: Workload = KernelWorkload(_snapshot(OneLaunch(what, list(space.values))))
+        workload: Workload = KernelWorkload(OneLaunch(what, list(space.values)))
         workload.reference_kernel()  # its functions' names are checked now
         space = space.where(*what.constraints)
     else:
-        workload = _bound(_snapshot(what), inputs)
+        workload = _bound(what, inputs)
     _check_names(workload)
     for name, values in space.values.items():
         for value in values:
@@ -156,18 +154,7 @@ def _entry(what: Application | Kernel, space: Space, inputs: Any) -> Entry:
             f"problem_size is swept, but {overriding[0]!r} overrides each of its presets. "
             "Give one or the other."
         )
-    return Entry(workload, space, {"app": workload.app.name})
-
-
-def _snapshot(app: Application) -> Any:
-    """A copy with all that it refers to, which cells run meanwhile cannot change."""
-    try:
-        return cloudpickle.loads(cloudpickle.dumps(app))
-    except Exception as error:
-        raise GpubenchError(
-            f"{app.name} cannot be sent to a worker: {error}. Its functions must not refer to "
-            "open files, locks or device objects."
-        ) from error
+    return Entry(frozen(workload), space, {"app": workload.app.name})
 
 
 def _bound(app: Application, inputs: Mapping[str, Any] | None) -> Workload:
@@ -178,7 +165,7 @@ def _bound(app: Application, inputs: Mapping[str, Any] | None) -> Workload:
     for name in inputs.keys() - set(app.input_names):
         raise unknown(f"input of {app.name}", name, app.input_names)
     given, sizes = app.read_inputs(inputs)
-    return Workload(app, copy.deepcopy(given), sizes)
+    return Workload(app, given, sizes)
 
 
 def _check_names(workload: Workload) -> None:

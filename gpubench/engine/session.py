@@ -154,7 +154,7 @@ class Session:
         with holding(point.device.physical, self.supervision.stop):
             worker = self._worker_for(point)
             if handle not in self._loaded:
-                worker.call(self.supervision, "load", handle, point.workload)
+                worker.call(self.supervision, "load", handle, point.workload.pickled)
                 self._loaded.add(handle)
             return worker.call(self.supervision, method, handle, task, limits=deadlines)
 

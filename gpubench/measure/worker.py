@@ -9,6 +9,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from gpubench.backends.registry import list_devices, open_device
 from gpubench.backends.runtime import Build, Runtime
 from gpubench.measure.bench import Bench
@@ -38,8 +40,9 @@ class Requests:
     def open(self, device: Device) -> None:
         self.bench = Bench(self._link, device)
 
-    def load(self, handle: int, workload: Workload) -> None:
-        self._workloads[handle] = workload
+    def load(self, handle: int, pickled: bytes) -> None:
+        with blamed_on("Loading the workload in the worker"):
+            self._workloads[handle] = cloudpickle.loads(pickled)
 
     def measure(self, handle: int, task: Task) -> Record:
         record = Record()
@@ -69,7 +72,7 @@ class Requests:
 
 
 def _serve_one(link: Link, requests: Requests) -> Any:
-    with blamed_on("Loading the workload in the worker"):
+    with blamed_on("Loading the parameters in the worker"):
         method, arguments = link.receive()
     with blamed_on("The worker", Status.CRASHED, tainted=True):
         return getattr(requests, method)(*arguments)

@@ -22,6 +22,7 @@ class Workload:
     app: Application
     given: Inputs = field(default_factory=dict)
     given_sizes: Mapping[str, Any] = field(default_factory=dict)
+    pickled: bytes = field(default=b"", repr=False)  # as it was when submitted
 
     def __post_init__(self) -> None:
         app = self.app

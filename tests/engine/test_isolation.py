@@ -233,6 +233,24 @@ def test_a_job_is_not_changed_by_what_the_notebook_does_next():
     assert job.result().verified
 
 
+def test_a_notebooks_globals_count_as_they_are_when_a_run_starts():
+    cell = textwrap.dedent("""
+        import gpubench as gb, support
+        class Scaled(type(gb.apps()["floyd_warshall"])):
+            def counts(self, problem, inputs, outputs):
+                return gb.Counts(operations=setting)
+        kernel = support.saxpy(defines=lambda: {"FAULT": setting})
+    """)
+    notebook = {"__name__": "__main__"}
+    exec(cell, notebook)
+    for notebook["setting"] in (7, 8):
+        assert gb.run(notebook["Scaled"](), protocol=QUICK).operations == notebook["setting"]
+    with holding("cpu", threading.Event()):
+        job = gb.start(notebook["kernel"], {"n": [1, 2]}, device="cpu", protocol=QUICK)
+        notebook["setting"] = support.BUILD_ERROR
+    assert job.result().verified.all()
+
+
 def test_repeats_use_fresh_workers_in_turns(tmp_path):
     def noting_the_process(n):
         with (tmp_path / "log").open("a") as log:
