@@ -27,6 +27,8 @@ MARKERS = "osD^vP*Xph"
 DPI = 130
 MOST_COLUMNS = 4
 MOST_PANELS = 64
+# Solving the layout takes most of the time for many small panels, so they get fixed margins.
+MOST_SOLVED_PANELS = 8
 LOG_FROM_RATIO = 4
 # Past this many marks, a saved PDF or SVG holds them as one picture.
 MOST_VECTOR_MARKS = 5000
@@ -66,7 +68,12 @@ def panels(
     columns = math.ceil(count / rows)
     width, height = (5.0, 3.8) if roomy else (3.1, 2.6)
     size = (7.6, 4.3) if count == 1 else (width * columns + 1, height * rows + 0.8)
-    figure = NotebookFigure(figsize=size, layout="constrained", facecolor="white")
+    is_solved = roomy or count <= MOST_SOLVED_PANELS
+    layout: Any = "constrained" if is_solved else "none"
+    figure = NotebookFigure(figsize=size, layout=layout, facecolor="white")
+    if not is_solved:
+        left, bottom, top = 1 / size[0], 0.7 / size[1], 1 - 0.7 / size[1]
+        figure.subplots_adjust(left, bottom, 0.99, top, wspace=0.48, hspace=0.55)
     return figure, [_styled(figure.add_subplot(rows, columns, i + 1)) for i in range(count)]
 
 
@@ -97,7 +104,7 @@ def label_with_units(axis: Axis, units: str) -> None:
         if decades < 0.8:
             axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
         else:
-            subs = (1.0, 2.0, 5.0) if decades < 2.5 else (1.0,)
+            subs = (1.0, 2.0, 5.0) if decades < 2.5 else (1.0, 3.0) if decades < 3.2 else (1.0,)
             axis.set_major_locator(ticker.LogLocator(subs=subs, numticks=10))
         axis.set_minor_locator(ticker.NullLocator())
     ticks = [tick for tick in axis.get_majorticklocs() if low <= tick <= high]
@@ -116,7 +123,7 @@ def spans_decades(values: Any) -> bool:
 
 
 def units_of(variable: xr.DataArray) -> str:
-    return variable.attrs.get("units", "1")
+    return variable.attrs.get("units") or "1"
 
 
 def name_of(variable: xr.DataArray) -> str:
@@ -137,7 +144,7 @@ def headline(ax: Axes, title: str, caption: str = "") -> None:
     """A title, over a caption that says how to read the panel."""
     width = inches(ax)[0]
     lines = textwrap.wrap(caption, max(20, int(width * 15.5)))
-    title = textwrap.fill(title, max(16, int(width * 12.5)))
+    title = textwrap.fill(title, max(16, int(width * 13.5)))
     ax.set_title(plain(title), loc="left", fontsize=10.5, color=INK, pad=7 + 11 * len(lines))
     place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
     text = plain("\n".join(lines))
@@ -152,11 +159,26 @@ def say(ax: Axes, title: str, message: str) -> None:
     ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center", color=FAINT)
 
 
+def legend_columns(names: Sequence[str], width: float) -> int:
+    """One row if the names fit in `width` inches, or else as many columns as the longest allows."""
+    lengths, room = [len(name) + 8 for name in names], width * 14
+    return len(names) if sum(lengths) <= room else max(1, int(room // max(lengths)))
+
+
+def figure_legend(figure: Figure, keys: Mapping[str, Artist]) -> None:
+    """One legend under all the panels."""
+    names, (width, height) = list(keys), figure.get_size_inches()
+    columns = legend_columns(names, width)
+    place: Any = "outside lower center" if figure.get_constrained_layout() else "lower center"
+    if not figure.get_constrained_layout():
+        figure.subplots_adjust(bottom=(0.8 + 0.2 * math.ceil(len(names) / columns)) / height)
+    figure.legend(list(keys.values()), names, loc=place, ncols=columns, frameon=False, fontsize=9)
+
+
 def legend_below(ax: Axes, keys: Mapping[str, Artist]) -> None:
     """Under the axis's label, where it covers no data."""
     if not keys:
         return
-    columns = max(1, int(inches(ax)[0] * 15 // (max(map(len, keys)) + 6)))
     is_slanted = any(label.get_rotation() for label in ax.get_xticklabels())
     ax.legend(
         list(keys.values()),
@@ -164,7 +186,7 @@ def legend_below(ax: Axes, keys: Mapping[str, Artist]) -> None:
         loc="upper center",
         bbox_to_anchor=(0.5, 0),
         borderaxespad=6 if is_slanted else 4,
-        ncols=columns,
+        ncols=legend_columns(list(keys), 1.1 * inches(ax)[0]),
         frameon=False,
         fontsize=9,
         handlelength=1.5,

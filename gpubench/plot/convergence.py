@@ -43,7 +43,7 @@ def convergence(ds: xr.Dataset, metric: str | None = None, *, ax: Axes | None = 
         else:
             _draw(panel, lines, ds[metric], styles)
             banded = any(line.runs > 1 for line in lines)
-            caption = "Median of the runs, in a band between their quartiles." * banded
+            caption = "Median of the runs; the band holds at least their middle half." * banded
             canvas.headline(panel, contest.title, caption)
     return figure
 
@@ -58,7 +58,7 @@ def _draw(ax: Axes, lines: list[Curve], metric: xr.DataArray, styles: dict[str, 
         style, end = styles[line.name], line.median[-1]
         name = line.name + (f" ({line.runs} runs)" if line.runs > 1 else "")
         name += f": {readable(end, canvas.units_of(metric))}" if np.isfinite(end) else ""
-        ending = {"marker": "o", "markevery": [-1], "markersize": 5}
+        ending: dict[str, Any] = {"marker": "o", "markevery": [-1], "markersize": 5}
         (keys[name],) = ax.step(line.steps, line.median, where="post", lw=2, **style, **ending)
         if line.runs > 1:
             band = (line.steps, line.low, line.high)

@@ -99,8 +99,8 @@ def _draw(ax: Axes, cells: Cells, metric: xr.DataArray, sign: int) -> None:
     style: dict[str, Any] = {"rasterized": True} if is_dense else EDGE
     fills = ListedColormap([GAPS.get(state, ("", "white"))[1] for state in Cell])
     ax.pcolormesh(*corners, cells.states, cmap=fills, vmin=-0.5, vmax=len(Cell) - 0.5, **style)
-    _label_ticks(ax.xaxis, cells.xs, may_slant=True)
-    _label_ticks(ax.yaxis, cells.ys, may_slant=False)
+    _label_ticks(ax.xaxis, cells.xs, room=11 * canvas.inches(ax)[0])
+    _label_ticks(ax.yaxis, cells.ys, room=math.inf)
     keys: dict[str, Artist] = {}
     if np.isfinite(cells.values).any():
         scale = LogNorm if canvas.spans_decades(cells.values) else Normalize
@@ -119,10 +119,11 @@ def _draw(ax: Axes, cells: Cells, metric: xr.DataArray, sign: int) -> None:
     canvas.legend_below(ax, keys)
 
 
-def _label_ticks(axis: Axis, labels: list[Any], *, may_slant: bool) -> None:
+def _label_ticks(axis: Axis, labels: list[Any], *, room: float) -> None:
+    """Labels are slanted if they need more than `room` characters."""
     stride = math.ceil(len(labels) / MOST_TICKS)
     texts = [canvas.plain(label) for label in labels[::stride]]
-    is_long = may_slant and len(texts) * max(map(len, texts)) > 50
+    is_long = len(texts) * (max(map(len, texts)) + 1) > room
     slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if is_long else {}
     axis.set_ticks(range(0, len(labels), stride), texts, **slant)
     axis.set_tick_params(length=0)

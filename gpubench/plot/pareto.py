@@ -23,7 +23,7 @@ def pareto(
     """Every `ok` trial by two metrics, with the front that `ds.gb.pareto` lists.
 
     By default they are the search's two objectives. With one objective, the other is the first
-    metric that varies and does not follow from time, such as `footprint` or `build_time`.
+    metric that varies and does not follow from time, such as `footprint`.
     """
     names = _default_pair(ds) if metrics is None else list(metrics)
     if isinstance(metrics, str) or len(names) != 2 or names[0] == names[1]:
@@ -52,7 +52,8 @@ def _default_pair(ds: xr.Dataset) -> list[str]:
         return [first, *second]
     described = schema.NUMBERS.keys() | schema.SEARCH_VARIABLES.keys()
     own = [name for name in numeric_names(ds) if name not in described]
-    candidates = [n for n in ("time", *own, "footprint", "build_time") if n in ds and n != first]
+    # Not build_time, which says more about the driver's cache than about a configuration.
+    candidates = [n for n in ("time", *own, "footprint") if n in ds and n != first]
     if first == "time" or ds[first].attrs.get("time_exponent"):
         candidates = [n for n in candidates if n != "time" and "time_exponent" not in ds[n].attrs]
     distinct = {name: pd.Series(ds[name].values.ravel()).nunique() for name in candidates}

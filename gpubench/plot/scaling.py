@@ -22,6 +22,8 @@ from gpubench.results.tables import numeric_names, table
 MOST_LINES = 40
 MOST_TICKS = 9
 MOST_APPS_IN_A_PANEL = 6
+# Nothing lies between two of these, so no line joins them.
+UNORDERED = ("app", "device")
 
 
 def scaling(
@@ -62,6 +64,9 @@ def scaling(
         _draw(panel, facet, trials[x], trials[y], lines)
         named = f"{col} = {title}" if col and not isinstance(title, str) else title
         panel.set_title(canvas.plain(named), loc="left", fontsize=10.5, color=canvas.INK)
+    if col and ax is None:
+        title = canvas.plain(_title(rows))
+        figure.suptitle(title, y=1 - 0.08 / figure.get_figheight(), size=11, color=canvas.INK)
     _add_legend(figure, ax, rows, lines)
     return figure
 
@@ -106,7 +111,8 @@ def _draw(ax: Axes, rows: pd.DataFrame, x: xr.DataArray, y: xr.DataArray, lines:
     if canvas.spans_decades(values):
         ax.set_yscale("log")
     for number, (line, colour) in enumerate(zip(lines, canvas.colours(len(lines)), strict=True)):
-        _draw_line(ax, timed[timed["_line"] == line], str(y.name), colour, _marker(number))
+        points = timed[timed["_line"] == line]
+        _draw_line(ax, points, str(y.name), colour, _marker(number), x.name not in UNORDERED)
         failed = rows["_x"][_has_failed(rows) & (rows["_line"] == line)]
         if len(failed):  # along the top edge: they have no value
             height = np.full(len(failed), 0.97 - 0.035 * (number % 6))
@@ -116,19 +122,22 @@ def _draw(ax: Axes, rows: pd.DataFrame, x: xr.DataArray, y: xr.DataArray, lines:
     if timed.empty:
         ax.set_yticks([])
     else:
-        canvas.label_with_units(ax.yaxis, y.attrs.get("units", "1"))
+        canvas.label_with_units(ax.yaxis, canvas.units_of(y))
     ax.set_xlabel(canvas.plain(x.attrs.get("long_name", x.name)), color=canvas.INK)
     ax.set_ylabel(canvas.plain(y.attrs.get("long_name", y.name)), color=canvas.INK)
 
 
-def _draw_line(ax: Axes, rows: pd.DataFrame, y: str, colour: Any, marker: str) -> None:
+def _draw_line(
+    ax: Axes, rows: pd.DataFrame, y: str, colour: Any, marker: str, joined: bool
+) -> None:
     if rows.empty:
         return
     # No estimator: seaborn would average in the axis's scale, and disagree with the table.
-    sns.lineplot(rows, x="_x", y=y, estimator=None, color=colour, marker=marker, ms=6.5, ax=ax)
+    style = {"color": colour, "marker": marker, "ms": 6.5, "linestyle": "-" if joined else ""}
+    sns.lineplot(rows[["_x", y]], x="_x", y=y, estimator=None, ax=ax, **style)
     if f"{y}_low" in rows:
         interval = (rows["_x"], rows[f"{y}_low"], rows[f"{y}_high"])
-        ax.fill_between(*interval, color=colour, alpha=0.15, linewidth=0)
+        ax.fill_between(*interval, color=colour, alpha=0.15, linewidth=0, visible=joined)
         ax.vlines(*interval, color=colour, linewidth=1.2)
     near = rows[rows["near_timer_floor"]]
     ax.scatter(near["_x"], near[y], s=30, marker=marker, fc="white", ec=colour, zorder=3)
@@ -152,7 +161,7 @@ def _lay_out_x(ax: Axes, values: pd.Series, x: xr.DataArray) -> list[float]:
         margin = 0.05 * ((high - low) or abs(low) or 1)
         ax.set_xlim(low - margin, high + margin)
     if "units" in x.attrs or len(labels) > MOST_TICKS:
-        canvas.label_with_units(ax.xaxis, x.attrs.get("units", "1"))
+        canvas.label_with_units(ax.xaxis, canvas.units_of(x))
     else:
         ax.set_xticks(labels, [f"{label:,.10g}" for label in labels])
         ax.xaxis.set_minor_locator(ticker.NullLocator())
@@ -179,13 +188,7 @@ def _add_legend(figure: Figure, ax: Axes | None, rows: pd.DataFrame, lines: list
     if rows["near_timer_floor"].any():
         hollow = Line2D([], [], color=canvas.FAINT, marker="o", mfc="white", ls="")
         keys["near the timer's floor"] = hollow
-    if not keys:
-        return
-    handles, names = list(keys.values()), list(keys)
-    if ax is not None:
-        ax.legend(handles, names, frameon=False, fontsize=9)
-        return
-    columns = max(1, int(figure.get_figwidth() * 13 // (max(map(len, names)) + 8)))
-    figure.legend(
-        handles, names, loc="outside lower center", ncols=columns, frameon=False, fontsize=9
-    )
+    if keys and ax is not None:
+        ax.legend(list(keys.values()), list(keys), frameon=False, fontsize=9)
+    elif keys:
+        canvas.figure_legend(figure, keys)

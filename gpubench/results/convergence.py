@@ -83,7 +83,8 @@ def _curve(name: str, runs: list[pd.Series], sign: int) -> Curve:
     steps = np.unique(np.concatenate([[last], *(record.index for record in records)]))
     best = np.array([r.reindex(steps, method="ffill").fillna(np.inf) for r in records])
     # Quartiles round outwards to a run's own value, since infinity cannot be interpolated.
-    good, bad = (np.quantile(best, q, 0, method=m) for q, m in ((0.25, "lower"), (0.75, "higher")))
+    good = np.quantile(best, 0.25, axis=0, method="lower")
+    bad = np.quantile(best, 0.75, axis=0, method="higher")
     median, good, bad = (
         np.where(np.isfinite(costs), sign * costs, np.nan)
         for costs in (np.median(best, axis=0), good, bad)

@@ -22,6 +22,7 @@ from gpubench.widgets.style import Section, block, calls_html, classed, frame, h
 FIRST_APP = "floyd_warshall"
 FIRST_SIZES = ("tiny", "small", "medium")
 ANY_DWARF = "Select a whole dwarf…"
+EVERY_DWARF = "all of them"
 WIDE = {"width": "auto"}
 
 
@@ -75,10 +76,10 @@ class Explorer(w.VBox):
 
     def _make_controls(self, first: str) -> None:
         self._apps = w.SelectMultiple(
-            options=list(self._offers), value=[first], rows=7, layout=WIDE
+            options=list(self._offers), value=[first], rows=10, layout=WIDE
         )
         dwarfs = sorted({offer.app.dwarf for offer in self._offers.values()} - {""})
-        self._dwarf = w.Dropdown(options=[ANY_DWARF, *dwarfs], layout=WIDE)
+        self._dwarf = w.Dropdown(options=[ANY_DWARF, *dwarfs, EVERY_DWARF], layout=WIDE)
         self._about, self._code = w.HTML(), w.HTML()
         self._devices = DevicePicker(self._refresh)
         self._sizes, self._variants = Choices(self._refresh), Choices(self._refresh)
@@ -96,7 +97,8 @@ class Explorer(w.VBox):
 
     def _select_dwarf(self) -> None:
         if (dwarf := self._dwarf.value) != ANY_DWARF:
-            self._apps.value = [n for n, offer in self._offers.items() if offer.app.dwarf == dwarf]
+            dwarfs = {n: offer.app.dwarf for n, offer in self._offers.items() if offer.app.dwarf}
+            self._apps.value = [n for n, its in dwarfs.items() if dwarf in (its, EVERY_DWARF)]
             self._dwarf.value = ANY_DWARF
 
     def _show_applications(self) -> None:
@@ -124,10 +126,9 @@ class Explorer(w.VBox):
         self._refresh()
 
     def _offer_metrics(self, picked: list[Offer]) -> None:
-        self._metrics.offer(
-            {n: m.long_name for n, m in self._metric_list.items()}, ["time", "flops"]
-        )
         usable = {m.name for m in (*STANDARD_METRICS, *(m for o in picked for m in o.app.metrics))}
+        names = sorted(self._metric_list, key=lambda name: name not in usable)
+        self._metrics.offer({n: self._metric_list[n].long_name for n in names}, ["time", "flops"])
         reason = "Greyed metrics belong to other applications."
         self._metrics.disable(dict.fromkeys(self._metric_list.keys() - usable, reason))
 

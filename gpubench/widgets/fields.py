@@ -94,9 +94,9 @@ class ParameterFields(w.VBox):
 
     def offer(self, parameters: Iterable[Parameter], initial: Mapping[str, Any]) -> None:
         stale, self.fields = self.fields, {}
-        self.children = ()
         for parameter in parameters:
             self.add(parameter, _spelled(initial.get(parameter.name, [])))
+        self.children = list(self.fields.values())
         for field in stale.values():
             field.close()
 

@@ -10,6 +10,7 @@ import xarray as xr
 
 from gpubench.model.status import Status
 from gpubench.model.units import readable
+from gpubench.plot.canvas import units_of
 from gpubench.results import schema
 from gpubench.results.build_logs import with_offending_lines
 from gpubench.results.layout import distinguishing, to_trials
@@ -56,11 +57,12 @@ def _best_first(ds: xr.Dataset, contest: Contest, metric: str) -> pd.DataFrame:
 def _row(row: dict[Any, Any], labels: Sequence[str], metrics: Sequence[str], ds: xr.Dataset) -> str:
     def shown(metric: str, end: str = "") -> str:
         value = row.get(metric + end, math.nan)
-        return "" if math.isnan(value) else readable(value, ds[metric].attrs.get("units", "1"))
+        return "" if math.isnan(value) else readable(value, units_of(ds[metric]))
 
     is_ok = row["status"] == Status.OK.value
     low, high = shown(metrics[0], "_low"), shown(metrics[0], "_high")
     check = {"none": "not verified"}.get(row["check"], row["check"]) if is_ok else ""
+    check += ", finalist" * bool(is_ok and row.get("finalist"))
     check += ", near the timer's floor" * row["near_timer_floor"]
     values = [shown(metrics[0]), low and f"{low} to {high}", *map(shown, metrics[1:]), check]
     cells = [f"<td>{escape(str(row[name]))}</td>" for name in labels]

@@ -109,7 +109,7 @@ class Runner:
             self.bar.bar_style, self.bar.layout.visibility = "", "visible"
             if earlier is None:
                 self.table.value, self.image.layout.display = "", "none"
-                self.placeholder.value = block("Measuring the first point…", "empty")
+                self.placeholder.value = block("Building and measuring the first points…", "empty")
             self._offer_to_save()
             self._show_progress(self.job)
 

@@ -8,7 +8,7 @@ CSS = """
 .gb { border: 1px solid var(--jp-border-color2, #ddd); border-radius: 8px; }
 .gb-head { padding: 6px 16px; border-bottom: 1px solid var(--jp-border-color2, #ddd); }
 .gb-head b { font-size: 16px; margin-right: 10px; }
-.gb-form { flex: 0 0 300px; padding: 2px 14px 14px; overflow: hidden;
+.gb-form { flex: 0 0 330px; padding: 2px 14px 14px; overflow: hidden;
            border-right: 1px solid var(--jp-border-color2, #ddd); }
 .gb-view { flex: 1 1 420px; min-width: 0; padding: 12px 16px; }
 .gb .widget-html-content { line-height: 1.45; min-width: 0; }
@@ -29,7 +29,7 @@ CSS = """
 .gb-rows table { border-collapse: collapse; width: 100%; font-size: 12px;
                  font-variant-numeric: tabular-nums; }
 .gb-rows th { position: sticky; top: 0; background: var(--jp-layout-color2, #eee); }
-.gb-rows th, .gb-rows td { padding: 3px 8px; text-align: left; white-space: nowrap; }
+.gb-rows th, .gb-rows td { padding: 3px 5px; text-align: left; white-space: nowrap; }
 .gb-rows td { border-bottom: 1px solid var(--jp-border-color3, #eee); }
 .gb-rows td.gb-message { white-space: pre-wrap; padding-left: 24px; }
 .gb-rows td.gb-log { font-family: var(--jp-code-font-family, monospace); }

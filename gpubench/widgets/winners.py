@@ -9,6 +9,7 @@ import xarray as xr
 
 from gpubench.model.labels import describe_point
 from gpubench.model.units import readable
+from gpubench.plot.canvas import units_of
 from gpubench.results.ranking import non_dominated, sign_of
 from gpubench.results.rivals import Contest, contests, ranked
 from gpubench.widgets.style import block
@@ -55,9 +56,10 @@ def _winner(ds: xr.Dataset, contest: Contest, metric: str) -> str:
         return html
     ties = rows.iloc[1:][rows["tied"].iloc[1:]]
     if len(ties):
-        noun = "other" if len(ties) == 1 else "others"
-        html += block(f"Statistically tied with {len(ties)} {noun}:", "note")
-        return html + _listing(ds, ties, names, [metric])
+        others = "1 other, which differs" if len(ties) == 1 else f"{len(ties)} others, which differ"
+        html += block(f"Statistically tied with {others} in:", "note")
+        differing = [name for name in names if (ties[name] != row[name]).any()]
+        return html + _listing(ds, ties, differing, [metric])
     if not _interval(ds, row, metric):
         return html + block(f"{metric} has no interval here, so ties cannot be told.", "note")
     return html + block(f"No tie. The next is {_shown(ds, rows.iloc[1], metric)}.", "note")
@@ -89,7 +91,7 @@ def _listing(ds: xr.Dataset, rows: pd.DataFrame, names: list[str], metrics: Sequ
 
 def _shown(ds: xr.Dataset, row: pd.Series, metric: str, end: str = "") -> str:
     value = row.get(metric + end, math.nan)
-    return "" if math.isnan(value) else readable(value, ds[metric].attrs.get("units", "1"))
+    return "" if math.isnan(value) else readable(value, units_of(ds[metric]))
 
 
 def _interval(ds: xr.Dataset, row: pd.Series, metric: str) -> str:

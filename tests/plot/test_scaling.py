@@ -53,6 +53,12 @@ def test_several_applications_get_a_line_each_or_a_panel_each(ds):
     assert [ax.get_title("left") for ax in both.gb.plot.scaling().axes] == ["saxpy", "other"]
 
 
+def test_applications_along_x_are_not_joined(ds):
+    one = ds.gb.sel(FAULT=0, n=1000)
+    both = gb.combine([one, one.assign_coords(app="other")])
+    assert both.gb.plot.scaling().axes[0].lines[0].get_linestyle() == "None"
+
+
 def test_tuning_plots_keep_the_problems_of_a_sweep_apart(ds):
     titles = [ax.get_title("left") for ax in ds.gb.plot.distribution().axes]
     assert [title.split()[-1] for title in titles] == ["1000", "100000"]

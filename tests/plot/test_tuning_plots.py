@@ -150,6 +150,12 @@ def test_a_grid_gives_the_figure_that_its_trials_give(space, plot):
     ]
 
 
+def test_a_column_without_units_gets_no_prefix(recorded):
+    ds = recorded([{"A": a, "time_ms": a, "error": 0.5 / a} for a in (1, 2, 3)])
+    ax = ds.gb.plot.distribution("error").axes[0]
+    assert "median: 0.25" in texts(ax)
+
+
 def test_close_values_get_ticks_that_differ(recorded):
     ds = recorded([{"A": a, "time_ms": 100 + a / 100} for a in range(5)])
     labels = [text.get_text() for text in ds.gb.plot.distribution().axes[0].get_xticklabels()]

@@ -180,6 +180,14 @@ def test_every_application_has_a_tuning_form_that_gives_a_valid_call():
             assert call.params[parameter.name] == list(parameter.values)
 
 
+def test_a_dwarf_selects_its_applications_and_what_they_share():
+    explorer = gb.Explorer()
+    menu = next(c for c in visible(explorer) if isinstance(c, w.Dropdown))
+    menu.value = gb.apps()["nw"].dwarf
+    assert "'floyd_warshall', 'nw', 'swat'" in shown_call(explorer)
+    assert "Parameters" not in markup(explorer) and control(explorer, "node_rate").disabled
+
+
 def test_a_macro_that_no_function_names_can_be_added():
     tuner = gb.Tuner(saxpy())
     control(tuner, "add a macro").value = "FAULT"
