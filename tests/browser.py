@@ -37,7 +37,8 @@ class Lab:
         page = self._browser.new_page(viewport={"width": 1400, "height": 1250})
         page.set_default_timeout(PATIENCE_MS)
         page.goto(f"{self.server['url']}doc/tree/{name}?token={self.server['token']}")
-        page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for()
+        # The toolbar reads idle before there is a kernel, and a cell run then is silently skipped.
+        page.get_by_text("| Idle").wait_for()
         try:
             yield page
         finally:

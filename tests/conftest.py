@@ -2,7 +2,6 @@ import os
 from pathlib import Path
 
 import pytest
-from browser import jupyterlab
 
 import gpubench as gb
 
@@ -23,6 +22,8 @@ def samples():
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
+    from browser import jupyterlab  # only here, since a machine with a GPU may have no Jupyter
+
     with jupyterlab(tmp_path_factory.mktemp("lab")) as started:
         yield started
 

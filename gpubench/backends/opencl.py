@@ -16,6 +16,7 @@ from gpubench.backends.opencl_devices import POCL
 from gpubench.backends.runtime import Build, Shape
 from gpubench.backends.timeline import Timeline
 from gpubench.model.arguments import Local
+from gpubench.model.build_logs import explained
 from gpubench.model.device import Device
 from gpubench.model.status import PointError, Status
 from gpubench.model.units import over_limit
@@ -94,7 +95,9 @@ class OpenCL:
                 warnings.simplefilter("ignore", cl.CompilerWarning)
                 return Module(program.build(options))
         except cl.Error as error:
-            raise PointError(Status.BUILD_FAILED, self._log(error)) from error
+            raise PointError(
+                Status.BUILD_FAILED, explained(self._log(error), build.text)
+            ) from error
 
     def _log(self, error: Exception) -> str:
         """pyopencl puts the log between a heading that names the device, and the options."""

@@ -114,7 +114,10 @@ class Judge:
                 for trial in finalists if number % 2 == 0 else reversed(finalists):
                     self._measure_again(trial, protocol, number)
             for trial, start in zip(finalists, before, strict=True):
-                trial.record, trial.is_finalist = pooled(trial.rounds[start:], self.protocol), True
+                record = pooled(trial.rounds[start:], self.protocol)
+                # Building again only read the driver's cache.
+                trial.record = dataclasses.replace(record, build_time=trial.record.build_time)
+                trial.is_finalist = True
                 trial.costs = self.costs(trial.point, trial.record)
             self.report()
 

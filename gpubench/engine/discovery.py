@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from gpubench.engine import standby
+from gpubench.engine.environment import driver_settings
 from gpubench.engine.process import Supervision, Worker
 from gpubench.measure.link import Phase
 from gpubench.model.device import Device
@@ -21,8 +22,12 @@ INSTALL_POCL = (
 )
 
 
-@functools.cache
 def find_devices() -> tuple[Device, ...]:
+    return _devices_under(driver_settings())
+
+
+@functools.cache
+def _devices_under(settings: Any) -> tuple[Device, ...]:
     """Asked of a worker, because even listing devices starts the drivers."""
     worker = Worker()
     try:

@@ -109,8 +109,8 @@ class Job:
 
     @property
     def notices(self) -> Sequence[str]:
-        """What to know before waiting, such as the points that are expected to take minutes."""
-        return self._campaign.notices
+        """What to know, such as points that will take minutes, or a strategy that got stuck."""
+        return [*self._campaign.notices, *self._campaign.mishaps]
 
     def partial(self) -> xr.Dataset:
         """The results so far; the other points are `pending`."""

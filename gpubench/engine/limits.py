@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import psutil
 
+from gpubench.model.errors import refusing
 from gpubench.model.labels import describe_point
 from gpubench.model.protocol import Protocol
 from gpubench.model.record import Point
@@ -49,7 +50,8 @@ def host_room() -> int:
 def expected_seconds(point: Point) -> float:
     """A rough estimate of one solve; 0 where the application gives none."""
     cores = GPU_CORES if point.device.kind == "gpu" else point.device.compute_units
-    return point.workload.app.core_seconds(point.config) / cores
+    with refusing("Estimating the time", point.config):
+        return point.workload.app.core_seconds(point.config) / cores
 
 
 def solve_timeout(point: Point, protocol: Protocol) -> float:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gpubench.engine.environment import IN_WORKER
 from gpubench.engine.process import Cancelled
 
 RETRY_SECONDS = 0.05
@@ -19,6 +20,9 @@ def holding(physical: str, stop: threading.Event, *, shared: bool = False) -> It
 
     The system releases the lock when its holder dies, so none is ever stale.
     """
+    if IN_WORKER in os.environ:  # a reference that calls gpubench: its supervisor holds the lock
+        yield
+        return
     descriptor = _open(Path(tempfile.gettempdir(), f"gpubench-{physical}.lock"))
     try:
         while not _acquired(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX):

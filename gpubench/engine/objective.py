@@ -1,12 +1,11 @@
 """What a search optimises."""
 
-import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from gpubench.model.calling import evaluate, named
+from gpubench.model.calling import arguments_of, evaluate, named
 from gpubench.model.errors import GpubenchError, unknown
 from gpubench.model.metric import Metric
 
@@ -19,6 +18,7 @@ class Objectives:
 
     metrics: tuple[Metric, ...]
     own: tuple[Metric, ...]
+    complaints: dict[str, str] = field(default_factory=dict, compare=False)
 
     @classmethod
     def parse(cls, given: Any, known: Mapping[str, Metric], names: Sequence[str]) -> "Objectives":
@@ -54,8 +54,12 @@ class Objectives:
         for metric in self.own:
             try:
                 found[metric.name] = float(evaluate(metric.derive, values))
-            except ArithmeticError:
+            except Exception as error:  # one point's value is not worth the search
                 found[metric.name] = math.nan
+                cause = f"{type(error).__name__}: {error}"
+                self.complaints.setdefault(
+                    metric.name, f"{metric.name} is NaN where it raised {cause}."
+                )
         return found
 
     def costs(self, values: Mapping[str, Any]) -> tuple[float, ...]:
@@ -76,4 +80,4 @@ def _as_metric(function: Callable[..., Any], names: Sequence[str], taken: list[s
 
 
 def _takes(function: Callable[..., Any]) -> list[str]:
-    return list(inspect.signature(function).parameters)
+    return [argument.name for argument in arguments_of(function)]

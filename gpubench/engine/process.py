@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from multiprocessing import Pipe
@@ -16,6 +17,7 @@ from typing import Any
 
 import cloudpickle
 
+from gpubench.engine.environment import surroundings
 from gpubench.measure.link import HEARTBEAT_SECONDS, Phase
 from gpubench.model.status import PointError, Status
 
@@ -41,23 +43,13 @@ class Supervision:
 
     stop: threading.Event = field(default_factory=threading.Event)
     references: dict[str, bytes] = field(default_factory=dict)
+    held: int = 0
 
     def remember(self, key: str, pickled: bytes) -> None:
         self.references[key] = pickled
-        while len(self.references) > 1 and self._held() > KEPT_REFERENCE_BYTES:
-            del self.references[next(iter(self.references))]
-
-    def _held(self) -> int:
-        return sum(map(len, self.references.values()))
-
-
-def surroundings() -> tuple[dict[str, str], str]:
-    """The environment and working folder that a worker started now would get."""
-    search_path = os.pathsep.join(str(entry) or "." for entry in sys.path)
-    # pyopencl's own cache would hide builds, and fails in a read-only home.
-    return {**os.environ, "PYTHONPATH": search_path, "PYOPENCL_NO_CACHE": "1"}, os.path.realpath(
-        "."
-    )
+        self.held += len(pickled)
+        while len(self.references) > 1 and self.held > KEPT_REFERENCE_BYTES:
+            self.held -= len(self.references.pop(next(iter(self.references))))
 
 
 class Worker:
@@ -118,10 +110,15 @@ class Worker:
     def _await_reply(
         self, supervision: Supervision, limits: Mapping[Phase, float]
     ) -> tuple[str, Any]:
+        spent: dict[Phase, float] = defaultdict(float)
         while True:
-            self._await_message(supervision.stop, limits.get(self._phase, math.inf))
+            phase, since = self._phase, time.monotonic()
+            self._await_message(supervision.stop, limits.get(phase, math.inf), spent[phase])
+            spent[phase] += time.monotonic() - since
             kind, content = cloudpickle.loads(self._pipe.recv_bytes())
             if kind == "phase":
+                spent.clear()
+            if kind in ("phase", "switch"):
                 self._phase = Phase(content)
             elif kind == "recall":
                 self._pipe.send_bytes(cloudpickle.dumps(supervision.references.get(content)))
@@ -130,13 +127,14 @@ class Worker:
             else:
                 return kind, content
 
-    def _await_message(self, stop: threading.Event, limit: float) -> None:
-        deadline = time.monotonic() + limit + HEARTBEAT_SECONDS
+    def _await_message(self, stop: threading.Event, limit: float, spent: float) -> None:
+        left = limit + HEARTBEAT_SECONDS - spent
+        deadline = time.monotonic() + left
         while not stop.is_set():
             ready = [key.fileobj for key, _ in self._selector.select(POLL_SECONDS)]
             if self._printed in ready:
                 self._keep_output()
-            if self._pipe in ready:
+            if self._pipe in ready and left > 0:
                 return
             if time.monotonic() > deadline:
                 setting = "timeout" if self._phase is Phase.SOLVE else "build_timeout"

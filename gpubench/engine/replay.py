@@ -80,6 +80,7 @@ class Replay:
             note = outcome_note(driver)
             self._visits[start:] = [(row, step, note) for row, step, _ in self._visits[start:]]
             self.mishaps += [note] * (driver.outcome in MISHAPS)
+        self.mishaps += self._method.objectives.complaints.values()
 
     def _values(self, row: int) -> dict[str, Any]:
         return {name: column[row] for name, column in self._columns.items()}

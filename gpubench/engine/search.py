@@ -115,6 +115,7 @@ class Search:
                 for entry in request.entries
                 if not entry.space.enumerable
             ),
+            *(doubt for workload in self.workloads for doubt in workload.doubts()),
             *limits.announcements(lane.point_at(0) for lane in self._lanes),
         ]
         self.mishaps: list[str] = []
@@ -178,6 +179,7 @@ class Search:
             for lane in rivals:
                 self._screen(lane, judge)
             judge.hold_finals([trial for lane in rivals for trial in lane.trials])
+        self.mishaps += objectives.complaints.values()
 
     def _screen(self, lane: _Lane, judge: Judge) -> None:
         if lane.planned < len(lane.space) <= MOST_CHECKED_AHEAD:

@@ -2,9 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
-import hashlib
-import json
 import math
 import platform
 import sys
@@ -13,17 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from gpubench.applications.catalogue import PACKAGE
 from gpubench.backends.runtime import Build
 from gpubench.engine import limits, standby
 from gpubench.engine.builders import Builders, pool_size
 from gpubench.engine.discovery import open_worker
 from gpubench.engine.journal import Journal
+from gpubench.engine.keys import Keys, described, digest
 from gpubench.engine.lock import holding
 from gpubench.engine.process import Cancelled, KilledFromOutside, Supervision, Worker
 from gpubench.measure.link import Phase, Task
 from gpubench.model.application import Outputs
 from gpubench.model.device import Device
-from gpubench.model.fingerprint import fingerprint
 from gpubench.model.labels import to_json
 from gpubench.model.program import Program
 from gpubench.model.protocol import Protocol
@@ -47,15 +45,15 @@ class Session:
         self._builders: Builders | None = None
         self._anticipated: Build | None = None
         self._occupant: tuple[Device, int] | None = None
-        self._loaded: set[int] = set()
+        self._loaded: set[str] = set()
         self._unusable: dict[Device, PointError] = {}
-        self._digests: dict[Workload, tuple[str, str]] = {}
+        self._keys = Keys()
+        self._inputs: dict[tuple[Workload, str], str] = {}
 
     def enrol(self, workload: Workload) -> None:
-        """Take a workload's fingerprint now, before the notebook can change what it refers to."""
-        if workload not in self._digests:
-            inputs = fingerprint(workload.given)[:16] if workload.given else ""
-            self._digests[workload] = fingerprint(workload.app) if self._journal else "", inputs
+        """To be called for each workload as it is submitted."""
+        if self._journal:
+            self._keys.enrol(workload)
 
     def check_stop(self) -> None:
         if self.supervision.stop.is_set():
@@ -66,11 +64,11 @@ class Session:
         self.check_stop()
         try:
             _, build = prepare(point, protocol)
+            task = Task(point.config, build, protocol, screening)
+            if self._journal and self._journal.get(self._key(point, task, 0)):
+                return True
         except PointError:
             return False
-        key = self._key(point, protocol, build, screening, 0)
-        if self._journal and self._journal.get(key):
-            return True
         if self._anticipated is None:
             # The measuring worker does the first build. It opens the device now, since drivers
             # make contexts one at a time and it would queue behind all the builders.
@@ -104,21 +102,21 @@ class Session:
         `turn` tells apart measurements of one point that are each meant to be taken.
         """
         self.check_stop()
-        self.enrol(point.workload)
         try:
             program, build = prepare(point, protocol)
-        except PointError as error:
-            return self._stamped(Record(status=error.status, message=str(error)), point, protocol)
-        key = self._key(point, protocol, build, screening, turn)
-        record = self._journal.get(key) if self._journal else None
-        if record is None:
             task = Task(point.config, build, protocol, screening, cutoff)
-            record, lasting = self._attempt(point, task)
-            self._stamped(record, point, protocol).source_hash = program.source_hash()
-            record.source = program.source
-            if self._journal and lasting:
-                self._journal.put(key, point, record)
-        record.source = sys.intern(program.source)  # thousands of records share one copy
+            key = self._key(point, task, turn) if self._journal else ""
+        except PointError as error:
+            return _stamped(Record(status=error.status, message=str(error)), protocol)
+        source = sys.intern(program.source)  # thousands of records share one copy
+        if self._journal and (record := self._journal.get(key)):
+            record.source = source
+            return record
+        record, lasting = self._attempt(point, task)
+        record.source, record.source_hash = source, program.source_hash()
+        _stamped(record, protocol).build_hash = digest(build)[:16]
+        if self._journal and lasting:
+            self._journal.put(key, point, record)
         return record
 
     def compute(self, point: Point, protocol: Protocol) -> Outputs:
@@ -150,13 +148,13 @@ class Session:
             Phase.FIRST_LAUNCH: task.protocol.build_timeout,
             Phase.SOLVE: limits.solve_timeout(point, task.protocol),
         }
-        handle = id(point.workload)
+        token = point.workload.token
         with holding(point.device.physical, self.supervision.stop):
             worker = self._worker_for(point)
-            if handle not in self._loaded:
-                worker.call(self.supervision, "load", handle, point.workload.pickled)
-                self._loaded.add(handle)
-            return worker.call(self.supervision, method, handle, task, limits=deadlines)
+            if token not in self._loaded:
+                worker.call(self.supervision, "load", token, point.workload.pickled)
+                self._loaded.add(token)
+            return worker.call(self.supervision, method, token, task, limits=deadlines)
 
     def _worker_for(self, point: Point) -> Worker:
         if failure := self._unusable.get(point.device):
@@ -184,24 +182,20 @@ class Session:
                 return
         worker.close()
 
-    def _key(
-        self, point: Point, protocol: Protocol, build: Build, screening: bool, turn: int
-    ) -> str:
-        device = point.device
-        parts = (
-            *self._digests[point.workload],
-            *(build.text, build.options, to_json(dict(sorted(point.config.items())))),
-            *(_described(dataclasses.replace(protocol, repeats=1)), point.repeat, screening, turn),
-            *(point.labels.get("variant"), platform.node()),
-            *(device.name, device.driver, device.compute_units),
-        )
-        return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-    def _stamped(self, record: Record, point: Point, protocol: Protocol) -> Record:
-        record.measured_at, record.host = time.time(), platform.node()
-        record.protocol = _described(protocol)
-        record.inputs_hash = self._digests[point.workload][1]
-        return record
+    def _key(self, point: Point, task: Task, turn: int) -> str:
+        """A user's function may read its inputs from anywhere, so a worker is asked to look."""
+        workload = point.workload
+        if type(workload.app).__module__.startswith(PACKAGE):
+            return self._keys.of(point, task, "", turn)
+        problem = (workload, to_json(workload.data_parameters(point.config)))
+        for attempts_left in reversed(range(ATTEMPTS)):
+            try:
+                if problem not in self._inputs:
+                    self._inputs[problem] = self._request("identify_inputs", point, task)
+            except KilledFromOutside:
+                if not attempts_left:
+                    raise
+        return self._keys.of(point, task, self._inputs[problem], turn)
 
     def close(self) -> None:
         self.dismiss_builders()
@@ -221,6 +215,7 @@ def prepare(point: Point, protocol: Protocol) -> tuple[Program, Build]:
         return program, Build(program.text(), options, protocol.debug, protocol.fast_math)
 
 
-@functools.lru_cache(maxsize=16)
-def _described(protocol: Protocol) -> str:
-    return json.dumps(dataclasses.asdict(protocol))
+def _stamped(record: Record, protocol: Protocol) -> Record:
+    record.measured_at, record.host = time.time(), platform.node()
+    record.protocol = described(protocol)
+    return record

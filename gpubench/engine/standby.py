@@ -4,7 +4,8 @@ import atexit
 import contextlib
 import threading
 
-from gpubench.engine.process import Supervision, Worker, surroundings
+from gpubench.engine.environment import surroundings
+from gpubench.engine.process import Supervision, Worker
 from gpubench.model.device import Device
 from gpubench.model.status import PointError
 

@@ -27,6 +27,8 @@ MAX_POINTS = 250_000
 BYTES_PER_POINT = 4000
 BYTES_PER_SAMPLE = 3 * 8
 FEWEST_SOLVES = 6
+# Listed points that would leave a large grid nearly empty stay a list of trials.
+SMALL_GRID, SPARSE = 10_000, 10
 
 
 class Sweep:
@@ -39,13 +41,16 @@ class Sweep:
         swept = [name for entry in request.entries for name in entry.space.swept]
         self._dimensions = [*request.dimensions, *dict.fromkeys(swept)]
         self._dimensions += ["repeat"] * (protocol.repeats > 1)
-        _refuse_too_large(request, protocol)
+        cells, points = _cells(request, protocol), _points(request, protocol)
+        self._as_trials = cells > max(SMALL_GRID, SPARSE * points)
+        _refuse_too_large(points if self._as_trials else cells, protocol)
         self._points = list(self._plan(request))
         self._records = [Record()] * len(self._points)
         self.total = sum(point.objection is None for point in self._points)
         self.done = 0
         self.share_done = 0.0
         self.notices: Sequence[str] = [
+            *(doubt for workload in self.workloads for doubt in workload.doubts()),
             *limits.announcements(self._points),
             *_remembered_notices(self._points),
         ]
@@ -87,6 +92,8 @@ class Sweep:
 
     def dataset(self) -> xr.Dataset:
         trials = assemble(self._points, list(self._records), self._protocol, self._metrics)
+        if self._as_trials:
+            return trials
         gap = (Status.INVALID, "Not one of the points that were asked for.")
         return to_grid(trials, self._dimensions, gap=gap)
 
@@ -119,12 +126,22 @@ def _combinations(entry: Entry) -> Iterator[tuple[dict[str, Any], str | None]]:
         yield point, None if codes in valid else f"Ruled out: {space.rejection(point)}."
 
 
-def _refuse_too_large(request: Request, protocol: Protocol) -> None:
+def _points(request: Request, protocol: Protocol) -> int:
+    spaces = (entry.space for entry in request.entries)
+    each = sum(len(space) if space.listed else space.combinations for space in spaces)
+    return each * len(request.devices) * protocol.repeats
+
+
+def _cells(request: Request, protocol: Protocol) -> int:
     swept = {name for entry in request.entries for name in entry.space.swept}
     cells = len(request.entries) * len(request.devices) * protocol.repeats
     for name in swept:
         values = (e.space.values.get(name, [NOT_APPLICABLE]) for e in request.entries)
         cells *= len({repr(value) for value in itertools.chain(*values)})
+    return cells
+
+
+def _refuse_too_large(cells: int, protocol: Protocol) -> None:
     advice = "Sweep fewer values, or search with gb.tune."
     if cells > MAX_POINTS:
         raise GpubenchError(

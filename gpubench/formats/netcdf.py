@@ -61,7 +61,7 @@ def read_netcdf(path: str | os.PathLike[str]) -> xr.Dataset:
                 )
                 for each in manifest["variables"]
             }
-    except (OSError, ValueError, KeyError, IndexError, RuntimeError) as error:
+    except (OSError, ValueError, KeyError, IndexError, TypeError, RuntimeError) as error:
         raise GpubenchError(f"Cannot read {path}: it is damaged or cut short ({error}).") from error
     coordinates = {each["name"] for each in manifest["variables"] if each["coordinate"]}
     return xr.Dataset(
@@ -94,7 +94,7 @@ def _is_text(value: Any) -> bool:
 
 
 def _pack(name: Any, values: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-    description = {"dtype": values.dtype.str}
+    description = {"dtype": "O" if values.dtype.kind == "T" else values.dtype.str}
     if values.dtype.kind in "mM":
         return values.view(np.int64), description
     if values.dtype.kind in "biuf":

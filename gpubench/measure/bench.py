@@ -56,6 +56,7 @@ class Bench:
                     setattr(record, name, float(count))
         record.build_time += solver.context.compile_time
         record.status, record.check = Status.OK, problem.check
+        record.inputs_hash = problem.inputs_hash
         record.timer = self.station.runtime.timer
 
     def compute(self, workload: Workload, task: Task) -> Outputs:

@@ -6,33 +6,45 @@ from typing import Any
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
+from gpubench.measure.tolerance import tolerances
 from gpubench.model.application import Expected, Outputs
 from gpubench.model.errors import GpubenchError
 from gpubench.model.status import PointError, Status
 
 # Both are NaN as float32 and as float64, and they differ in every byte.
 POISONS = (0x7FF5A5A5, 0xFFFA5A5A)
-# By bytes in a float: room for a sum of a million terms in any order, and not much more.
-DEFAULT_RTOL = {2: 1e-2, 4: 1e-4, 8: 1e-9}
 # Elements compared at a time, which bounds the temporaries.
 CHUNK = 1 << 18
-SCALE_SAMPLE = 1 << 16
 
 
 def verify(
-    outputs: Outputs, reference: Mapping[str, Any], rtol: float | None = None, atol: Any = None
+    outputs: Outputs,
+    reference: Mapping[str, Any],
+    rtol: float | None = None,
+    atol: Any = None,
+    initial: Mapping[str, np.ndarray] | None = None,
 ) -> str:
-    """Raise if an output is wrong; else say how much was checked: full, sampled or none."""
+    """Raise if an output is wrong; else say how much was checked: full, sampled or none.
+
+    `rtol` and `atol` serve bare expected values. Beside floats, integers are indices or counts,
+    and stay exact.
+    """
     sampled = False
+    has_floats = any(_is_float(part) for found in outputs.values() for _, part in _fields(found))
     for name, expected in reference.items():
-        if not isinstance(expected, Expected):
-            expected = Expected(expected, rtol=rtol, atol=atol)
+        is_bare = not isinstance(expected, Expected)
+        expected = Expected(expected, rtol=rtol, atol=atol) if is_bare else expected
         if expected.of is None and name not in outputs:
             raise GpubenchError(f"The reference gives {name!r}, but the solve has no such output.")
         with np.errstate(all="ignore"):
             found = expected.of(outputs) if expected.of else outputs[name]
-            if complaint := _mismatch(_numbers(found), expected):
-                raise PointError(Status.WRONG, f"{name} is wrong: {complaint}")
+            for field, part, wanted in _paired(found, expected.values):
+                limits = (
+                    Expected(None) if is_bare and has_floats and not _is_float(part) else expected
+                )
+                began_as = None if field else (initial or {}).get(name)
+                if complaint := _mismatch(part, wanted, limits, began_as):
+                    raise PointError(Status.WRONG, f"{name}{field} is wrong: {complaint}")
         sampled |= expected.sampled
     if not reference:
         return "none"
@@ -50,19 +62,40 @@ def _refuse_unwritten(outputs: Outputs) -> None:
             raise PointError(Status.WRONG, f"{name} is wrong: {count:,} elements were not written.")
 
 
-def _numbers(value: Any) -> np.ndarray:
+def _is_float(array: np.ndarray) -> bool:
+    return array.dtype.kind in "fc"
+
+
+def _fields(value: Any, path: str = "") -> list[tuple[str, np.ndarray]]:
+    """A structured array as its plain fields, each of which has its own type."""
     array = np.asarray(value)
-    return structured_to_unstructured(array) if array.dtype.names else array
+    if array.dtype.names is None:
+        return [(path, array)]
+    return [pair for name in array.dtype.names for pair in _fields(array[name], f"{path}.{name}")]
 
 
-def _mismatch(found: np.ndarray, expected: Expected) -> str | None:
-    wanted = _numbers(expected.values)
+def _paired(found: Any, wanted: Any) -> list[tuple[str, np.ndarray, np.ndarray]]:
+    ours, theirs = _fields(found), _fields(wanted)
+    if len(ours) != len(theirs):  # such as float4 against four columns
+        arrays = map(np.asarray, (found, wanted))
+        a, b = (structured_to_unstructured(x) if x.dtype.names else x for x in arrays)
+        return [("", a, b)]
+    return [(path, a, b) for (path, a), (_, b) in zip(ours, theirs, strict=True)]
+
+
+def _mismatch(
+    found: np.ndarray, wanted: np.ndarray, expected: Expected, initial: np.ndarray | None
+) -> str | None:
+    if found.dtype == bool:  # any byte of poison would read as True
+        found = found.view(np.uint8)
     if wanted.size != found.size or (
         wanted.squeeze().shape != found.squeeze().shape and min(wanted.ndim, found.ndim) > 1
     ):
         return f"its shape is {found.shape}, but the reference's is {wanted.shape}."
     shape, found, wanted = found.shape, found.ravel(), wanted.ravel()
-    rtol, atol = _tolerances(found, wanted, expected)
+    rtol, atol = tolerances(
+        found.dtype, wanted, expected, None if initial is None else initial.ravel()
+    )
     atol = np.broadcast_to(np.ravel(atol), found.shape)
     failures, worst_index, worst_excess = 0, 0, -1.0
     for start in range(0, found.size, CHUNK):
@@ -78,19 +111,6 @@ def _mismatch(found: np.ndarray, expected: Expected) -> str | None:
     worst = slice(worst_index, worst_index + 1)
     detail = _detail(found[worst], wanted[worst], rtol, atol[worst_index])
     return f"{failures:,} of {found.size:,} elements differ. The worst, at {position}, {detail}"
-
-
-def _tolerances(found: np.ndarray, wanted: np.ndarray, expected: Expected) -> tuple[float, Any]:
-    rtol = expected.rtol
-    if rtol is None:
-        is_float = found.dtype.kind in "fc"
-        rtol = DEFAULT_RTOL[min(8, found.real.itemsize)] if is_float else 0.0
-    if expected.atol is not None or not rtol:
-        return rtol, 0.0 if expected.atol is None else expected.atol
-    # A sum that cancels to near zero still carries the rounding error of a typical element.
-    sizes = np.abs(wanted[:: wanted.size // SCALE_SAMPLE | 1])
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-    return rtol, rtol * float(np.median(sizes)) if sizes.size else 0.0
 
 
 def _excess(found: np.ndarray, wanted: np.ndarray, rtol: float, atol: np.ndarray) -> np.ndarray:

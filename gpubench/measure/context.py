@@ -79,12 +79,12 @@ class SolveContext:
             return
         # That compilation belongs to the build: in its time, and under its deadline.
         runtime.finish()
-        self._link.enter(Phase.FIRST_LAUNCH)
+        self._link.switch(Phase.FIRST_LAUNCH)
         started = time.perf_counter()
         runtime.launch(self._module, name, items, group, args)
         runtime.wait_until_started()
         self.compile_time += time.perf_counter() - started
-        self._link.enter(Phase.SOLVE)
+        self._link.switch(Phase.SOLVE)
 
     def read(self, buffer: Slot, count: int | None = None) -> np.ndarray:
         return buffer.read(count)

@@ -64,6 +64,10 @@ class Link:
             self.send("phase", phase.value)
             self._phase, self._announced = phase, now
 
+    def switch(self, phase: Phase) -> None:
+        """Change phase within one solve. Unlike `enter`, this renews no deadline."""
+        self.send("switch", phase.value)
+
     def recall(self, key: str) -> Any:
         """What any worker of this job had the supervisor remember, or None."""
         self.send("recall", key)

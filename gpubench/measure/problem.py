@@ -32,6 +32,7 @@ class Problem:
         for value in self.inputs.values():
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False  # every configuration must see the same values
+        self.inputs_hash = fingerprint(self.inputs)[:16]
         self._reference = self._recalled_reference()
         self.check = "none"
         self.outputs: Outputs = {}
@@ -43,7 +44,7 @@ class Problem:
         a user's function may draw other ones each time.
         """
         link = self._station.link
-        key = fingerprint((self._parameters, self.inputs))
+        key = fingerprint((self._workload.token, self._parameters, self.inputs_hash))
         if (reference := link.recall(key)) is None:
             link.enter(Phase.HOST)
             with blamed_on("The reference"):
@@ -91,7 +92,8 @@ class Problem:
             tolerances = self._workload.tolerances(config)
             if fingerprint(tolerances) == self._passed_with and _identical(outputs, self.outputs):
                 return
-            self.check = verify(outputs, self._reference, *tolerances)
+            initial = {n: v.array for n, v in self.inputs.items() if isinstance(v, InOut)}
+            self.check = verify(outputs, self._reference, *tolerances, initial)
         self.outputs, self._passed_with, self._copies = outputs, fingerprint(tolerances), {}
 
     def keep_on_device(self, solve: Solve) -> None:
@@ -114,6 +116,17 @@ class Problem:
                 return False
         pairs = [(slot.memory, twin, slot.allocated) for slot, twin in copies.values()]
         return not any(self._station.harness.differ(pairs))
+
+
+def inputs_identity(workload: Workload, config: Config, seed: int) -> str:
+    """A digest of a problem's inputs; of their shapes alone, if they are drawn anew each time."""
+    with blamed_on("Making the inputs"):
+        first = fingerprint(workload.inputs(config, seed))
+        inputs = workload.inputs(config, seed)
+        if fingerprint(inputs) == first:
+            return first
+        arrays = (each.array if isinstance(each, Buffer) else each for each in inputs.values())
+        return repr([(getattr(a, "shape", None), getattr(a, "dtype", None)) for a in arrays])
 
 
 def _form(buffer: Buffer) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """The worker process: `python -m gpubench.measure.worker PIPE LIFELINE`."""
 
+import fcntl
 import os
 import signal
 import sys
@@ -15,6 +16,7 @@ from gpubench.backends.registry import list_devices, open_device
 from gpubench.backends.runtime import Build, Runtime
 from gpubench.measure.bench import Bench
 from gpubench.measure.link import Link, Phase, Task
+from gpubench.measure.problem import inputs_identity
 from gpubench.model.application import Outputs
 from gpubench.model.device import Device
 from gpubench.model.fingerprint import INSTALLED
@@ -32,7 +34,7 @@ class Requests:
         self._link = link
         self._started = time.time()
         self._compiler: Runtime | None = None
-        self._workloads: dict[int, Workload] = {}
+        self._workloads: dict[str, Workload] = {}
 
     def devices(self) -> list[Device]:
         return list_devices()
@@ -40,17 +42,21 @@ class Requests:
     def open(self, device: Device) -> None:
         self.bench = Bench(self._link, device)
 
-    def load(self, handle: int, pickled: bytes) -> None:
+    def load(self, token: str, pickled: bytes) -> None:
         with blamed_on("Loading the workload in the worker"):
-            self._workloads[handle] = cloudpickle.loads(pickled)
+            self._workloads[token] = cloudpickle.loads(pickled)
 
-    def measure(self, handle: int, task: Task) -> Record:
+    def measure(self, token: str, task: Task) -> Record:
         record = Record()
-        self.bench.measure(self._workloads[handle], task, record)
+        self.bench.measure(self._workloads[token], task, record)
         return record
 
-    def compute(self, handle: int, task: Task) -> Outputs:
-        return self.bench.compute(self._workloads[handle], task)
+    def compute(self, token: str, task: Task) -> Outputs:
+        return self.bench.compute(self._workloads[token], task)
+
+    def identify_inputs(self, token: str, task: Task) -> str:
+        self._link.enter(Phase.HOST)
+        return inputs_identity(self._workloads[token], task.config, task.protocol.seed)
 
     def build(self, device: Device, build: Build) -> tuple[bytes | None, float]:
         """Compile for another worker, which gets the binary or finds it in the driver's cache."""
@@ -79,6 +85,10 @@ def _serve_one(link: Link, requests: Requests) -> Any:
 
 
 def _die_with_parent(lifeline: int) -> None:
+    if sys.platform == "linux":  # the system then does it, even while a reference holds the GIL
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
     os.read(lifeline, 1)  # returns only when the parent's end closes
     os.killpg(0, signal.SIGKILL)
 

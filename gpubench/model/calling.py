@@ -7,10 +7,18 @@ from typing import Any
 from gpubench.model.errors import GpubenchError
 
 
+def arguments_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """None for a built-in that does not say."""
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:
+        return []
+
+
 def describe(function: Callable[..., Any]) -> str:
     """A short name for messages, such as `lambda WG, WPT`."""
     name = getattr(function, "__name__", type(function).__name__)
-    arguments = ", ".join(inspect.signature(function).parameters)
+    arguments = ", ".join(argument.name for argument in arguments_of(function))
     return f"lambda {arguments}" if name == "<lambda>" else f"{name}({arguments})"
 
 
@@ -20,7 +28,7 @@ def named(function: Callable[..., Any], available: Collection[str]) -> tuple[str
     An argument with a default that names no parameter is left alone.
     """
     names = []
-    for argument in inspect.signature(function).parameters.values():
+    for argument in arguments_of(function):
         if argument.kind is argument.VAR_KEYWORD:
             return tuple(available)
         if argument.kind is argument.VAR_POSITIONAL:

@@ -27,6 +27,8 @@ INSTALLED = (
 CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__module__", "__slotnames__"}
 CLASS_BOOKKEEPING |= {"__firstlineno__", "__annotations__", "_abc_impl", "__dataclass_fields__"}
 SCALARS = (type(None), bool, int, float, complex, str, range, type(Ellipsis), np.dtype)
+# What is followed in a user's module. Other objects, such as loggers, could never match.
+MODULE_MEMBERS = (*SCALARS, np.ndarray, np.generic, types.FunctionType, types.ModuleType, type)
 
 
 def fingerprint(value: Any) -> str:
@@ -120,6 +122,8 @@ def _definition_parts(value: Any) -> Iterator[Any]:
         yield from (module_name, getattr(value, "__qualname__", ""), version)
     elif is_module:
         yield Path(file).read_bytes() if file else None
+        own = sorted((k, v) for k, v in vars(value).items() if not k.startswith("__"))
+        yield {name: member for name, member in own if isinstance(member, MODULE_MEMBERS)}
     elif isinstance(value, type):
         yield value.__bases__
         yield {k: v for k, v in sorted(vars(value).items()) if k not in CLASS_BOOKKEEPING}

@@ -1,6 +1,6 @@
 """A `Kernel` as the one-launch case of an application."""
 
-import inspect
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from gpubench.model.application import Application, Context, Counts, Inputs, Outputs
 from gpubench.model.arguments import Buffer, InOut, Local, Out, Scratch
-from gpubench.model.calling import describe, evaluate, named
+from gpubench.model.calling import arguments_of, describe, evaluate, named
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError, unknown
 from gpubench.model.kernel import Kernel
@@ -35,8 +35,9 @@ class OneLaunch(Application):
         self.name = kernel.name
         self.source = read_sources(kernel.paths()) if kernel.paths() else str(kernel.source)
         fields = [getattr(kernel, name) for name in FUNCTION_FIELDS]
-        for function in filter(callable, [*fields, *kernel.constraints]):
-            named(function, names)
+        functions = filter(callable, [*fields, *kernel.constraints])
+        self.taken = {name for function in functions for name in named(function, names)}
+        self.words = frozenset(re.findall(r"\w+", self.source))
         self._args = () if kernel.args is None else kernel.args
         self.args_take = named(kernel.args, names) if callable(kernel.args) else ()
         problem = self.args_take if kernel.problem is None else kernel.problem
@@ -76,6 +77,11 @@ class OneLaunch(Application):
         if defines is None:
             tuning = {p.name: config[p.name] for p in self.parameters if p.tuning}
             defines = {name: value for name, value in tuning.items() if np.isscalar(value)}
+            for name in (tuning.keys() - defines.keys()) & self.words - self.taken:
+                raise GpubenchError(
+                    f"{name}={tuning[name]!r} cannot be a macro. Give a number or text, or "
+                    "translate it with defines=."
+                )
         options = evaluate(self.kernel.options, config) or ()
         options = [options] if isinstance(options, str) else list(options)
         if "include" in self.source:
@@ -111,6 +117,18 @@ class KernelWorkload(Workload):
         fields = (kernel.operations, kernel.bytes_read, kernel.bytes_written)
         return Counts(*(evaluate(value, config) for value in fields))
 
+    def doubts(self) -> list[str]:
+        app = self.app
+        if app.kernel.defines is not None or "include" in app.words:
+            return []
+        used = {*app.taken, *app.words, *app.reference_takes}
+        return [
+            f"The parameter {name!r} is named by neither the source nor a function of {app.name}, "
+            "so it changes nothing. Check its spelling."
+            for name in self.parameters
+            if name not in used
+        ]
+
     def tolerances(self, config: Config) -> tuple[float | None, Any]:
         return evaluate(self.app.kernel.rtol, config), evaluate(self.app.kernel.atol, config)
 
@@ -139,9 +157,9 @@ def _checked_arguments(arguments: Any) -> list[Any]:
 
 def _keyword_only(reference: Any, problem: Collection[str]) -> list[str]:
     """The problem parameters that a reference function asks for."""
-    if not callable(reference) or isinstance(reference, np.ufunc):
+    if not callable(reference):
         return []
-    arguments = inspect.signature(reference).parameters.values()
+    arguments = arguments_of(reference)
     keywords = [argument for argument in arguments if argument.kind is argument.KEYWORD_ONLY]
     for argument in keywords:
         if argument.name not in problem and argument.default is argument.empty:

@@ -73,4 +73,5 @@ class Record:
     protocol: str = ""
     source: str = ""
     source_hash: str = ""
+    build_hash: str = ""
     inputs_hash: str = ""

@@ -8,7 +8,7 @@ DIMENSIONLESS = "1"
 
 def prefix_for(value: float, units: str) -> tuple[float, str]:
     """The divisor and the prefixed unit that put `value` between 1 and 1000."""
-    if units == DIMENSIONLESS:
+    if units in (DIMENSIONLESS, ""):
         return 1.0, ""
     if not value or not math.isfinite(value):
         return 1.0, units

@@ -1,5 +1,6 @@
 """An application bound to a user's inputs: the one form that the engine and the workers know."""
 
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from gpubench.model.application import CUSTOM, Application, Counts, Inputs, Outputs
 from gpubench.model.calling import evaluate
 from gpubench.model.device import Device
-from gpubench.model.errors import GpubenchError, unknown
+from gpubench.model.errors import GpubenchError, refusing, unknown
 from gpubench.model.parameter import Config, Parameter
 
 DEFAULT_SIZE = "small"
@@ -22,6 +23,7 @@ class Workload:
     app: Application
     given: Inputs = field(default_factory=dict)
     given_sizes: Mapping[str, Any] = field(default_factory=dict)
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)  # names it to workers
     pickled: bytes = field(default=b"", repr=False)  # as it was when submitted
 
     def __post_init__(self) -> None:
@@ -48,10 +50,11 @@ class Workload:
         """Every parameter's value at a point, and the shortest request that repeats it."""
         asked = {name: self.accept(name, value) for name, value in asked.items()}
         config = self._problem(asked)
-        if self.app.variants and "variant" not in asked:
-            config["variant"] = self.app.default_variant(Config(config), device)
-        config = Config(asked | config)
-        config = Config({**self.app.defaults(config, device), **config})
+        with refusing(f"Choosing defaults for {self.app.name}", asked):
+            if self.app.variants and "variant" not in asked:
+                config["variant"] = self.app.default_variant(Config(config), device)
+            config = Config(asked | config)
+            config = Config({**self.app.defaults(config, device), **config})
         config = Config({n: config.get(n, p.default) for n, p in self.parameters.items()})
         implied = self.size_names if config.get("problem_size") != CUSTOM else {"problem_size"}
         return config, {name: value for name, value in config.items() if name not in implied}
@@ -100,6 +103,10 @@ class Workload:
 
     def counts(self, config: Config, inputs: Inputs, outputs: Outputs) -> Counts:
         return self.app.counts(self.problem_of(config), inputs, outputs)
+
+    def doubts(self) -> list[str]:
+        """What looks like a mistake in the request, but may be meant."""
+        return []
 
     def tolerances(self, config: Config) -> tuple[float | None, Any]:
         """rtol and atol for expected values that bring none."""

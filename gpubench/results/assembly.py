@@ -48,6 +48,7 @@ def assemble(
             **_labels(points, protocol),
         },
     )
+    ds = ds.assign_coords(sample=np.arange(ds.sizes["sample"]))
     ds = ds.assign(_own_metrics(points, records, metrics))
     return ds.assign(_reasons(ds, [metric.name for metric in metrics]))
 
@@ -121,7 +122,10 @@ def point_values(point: Point, record: Record) -> dict[str, Any]:
     values = {name: getattr(record, name) for name in POINT_NUMBERS}
     values |= {name: values[name].median for name in schema.WITH_INTERVALS} | point.config
     for metric in (*DERIVED, *point.workload.app.metrics):
-        values[metric.name] = evaluate(metric.derive or np.nan, values)
+        try:
+            values[metric.name] = evaluate(metric.derive or np.nan, values)
+        except Exception:  # one missing value must not cost the whole Dataset
+            values[metric.name] = np.nan
     return values
 
 
@@ -146,7 +150,7 @@ def _reasons(ds: xr.Dataset, metrics: Sequence[str]) -> dict[str, Any]:
     for name in metrics:
         missing = (ds["status"].values == Status.OK.value) & ds[name].isnull().values
         if missing.any():
-            why = WHY_MISSING.get(name, "the application does not define it")
+            why = WHY_MISSING.get(name, "the application does not define it there")
             text = np.where(missing, why, "").astype(object)
             reasons[name + schema.REASON_SUFFIX] = (
                 TRIAL,

@@ -77,7 +77,8 @@ def imported(columns: Columns) -> xr.Dataset:
     extras = usable_names(columns.extras, {*taken, "variant", *tuning.values()})
     return xr.Dataset(
         variables | {extras[name]: _extra(name, each) for name, each in columns.extras.items()},
-        {TRIAL: np.arange(count), "kernel": empty["kernel"], **_context(columns, count), **labels},
+        {TRIAL: np.arange(count), "sample": np.arange(values["time_samples"].shape[1])}
+        | {"kernel": empty["kernel"], **_context(columns, count), **labels},
     )
 
 

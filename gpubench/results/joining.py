@@ -14,7 +14,7 @@ from gpubench.results import schema
 from gpubench.results.layout import distinguishing, groups_of, to_grid, to_trials
 from gpubench.results.schema import TRIAL
 
-SHOULD_AGREE = ("source_hash", "inputs_hash", "driver", "host")
+SHOULD_AGREE = ("source_hash", "build_hash", "inputs_hash", "parameters", "driver", "host")
 
 
 def combine(datasets: Iterable[xr.Dataset]) -> xr.Dataset:
@@ -26,7 +26,15 @@ def combine(datasets: Iterable[xr.Dataset]) -> xr.Dataset:
     parts = [] if isinstance(datasets, xr.Dataset) else list(datasets)
     if not parts or not all(isinstance(ds, xr.Dataset) and "parameters" in ds for ds in parts):
         raise GpubenchError("combine takes a list of gpubench results, as in gb.combine([a, b]).")
-    trials = concatenate([to_trials(ds) for ds in parts])
+    trials = concatenate([to_trials(_with_inner_dimensions(ds)) for ds in parts])
+    labels = {name for ds in parts for name in ds.coords if ds[name].attrs.get("role") is None}
+    if sum((ds["device"] == "").any().item() for ds in parts) > 1 and labels <= schema.RESERVED:
+        warnings.warn(
+            "Several of these results name no device, so their points now count as one device's. "
+            "To keep them apart, label each first: ds.assign_coords(device='A100').",
+            GpubenchWarning,
+            stacklevel=2,
+        )
     dimensions = dict.fromkeys(name for ds in parts for name in schema.point_dimensions(ds))
     if TRIAL in dimensions:
         return trials
@@ -34,6 +42,22 @@ def combine(datasets: Iterable[xr.Dataset]) -> xr.Dataset:
     return grid(
         trials, [name for name in {**dict.fromkeys(varying), **dimensions} if name != "repeat"]
     )
+
+
+def _with_inner_dimensions(ds: xr.Dataset) -> xr.Dataset:
+    """Put back `sample` and `kernel` where a selection has dropped them."""
+    for dimension, names in {
+        "sample": ["time_samples"],
+        "kernel": ["kernel_time", "launches"],
+    }.items():
+        if dimension in ds.dims:
+            continue
+        labels = [ds[dimension].item()] if dimension in ds.coords else []
+        kept = {name: ds[name].variable for name in names if name in ds and labels}
+        ds = ds.drop_vars([dimension, *names], errors="ignore")
+        ds = ds.assign({n: v.set_dims([*v.dims, dimension]) for n, v in kept.items()})
+        ds = ds.assign_coords({dimension: np.array(labels, object)})
+    return ds
 
 
 def grid(trials: xr.Dataset, start: Sequence[str] = ()) -> xr.Dataset:
@@ -90,6 +114,7 @@ def concatenate(parts: Sequence[xr.Dataset]) -> xr.Dataset:
     names = dict.fromkeys(str(name) for part in parts for name in part.data_vars)
     variables = {name: _joined(name, parts, kernels, inner) for name in names}
     coords = {"kernel": xr.Variable("kernel", np.array(kernels, object))}
+    coords["sample"] = xr.Variable("sample", np.arange(inner["sample"]))
     for name in dict.fromkeys(name for part in parts for name in schema.label_names(part)):
         absent = 0 if name == "repeat" else NOT_APPLICABLE
         labels = [

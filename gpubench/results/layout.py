@@ -20,7 +20,10 @@ MAX_GRID_POINTS = 5_000_000
 
 def to_trials(ds: xr.Dataset) -> xr.Dataset:
     """One trial for each point, with every label along `trial`. A grid's gaps are left out."""
+    schema.check_is_result(ds)
     dimensions = schema.point_dimensions(ds)
+    unlabelled = (name for name in dimensions if name not in ds.coords)
+    ds = ds.assign_coords({name: np.arange(ds.sizes[name]) for name in unlabelled})
     sizes = {dimension: ds.sizes[dimension] for dimension in dimensions}
     count = math.prod(sizes.values())
 
@@ -38,8 +41,18 @@ def to_trials(ds: xr.Dataset) -> xr.Dataset:
     inner = {d: ds.variables[d] for d in schema.INNER_DIMENSIONS if d in ds.indexes}
     numbers = ds[TRIAL].values if dimensions == [TRIAL] else np.arange(count)
     trials = trials.assign_coords({TRIAL: numbers, **inner})
-    is_point = trials["parameters"].values != ""
-    return trials if is_point.all() else trials.isel({TRIAL: is_point})
+    is_point = trials["parameters"].notnull().values & (trials["parameters"].values != "")
+    return _retyped(trials if is_point.all() else trials.isel({TRIAL: is_point}))
+
+
+def _retyped(trials: xr.Dataset) -> xr.Dataset:
+    """xarray's `where` and `merge` turn flags into numbers."""
+    flags = [
+        *schema.FLAGS,
+        *(n for n, (kind, _) in schema.SEARCH_VARIABLES.items() if kind is bool),
+    ]
+    spoilt = (trials[name] for name in flags if name in trials and trials[name].dtype != bool)
+    return trials.assign({flag.name: flag.copy(data=flag.values == 1) for flag in spoilt})
 
 
 def codes_of(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
@@ -93,6 +106,8 @@ def to_grid(
     ordered: bool = False,
 ) -> xr.Dataset:
     """Spread trials over `dimensions`, which must tell them all apart."""
+    if not trials.sizes[TRIAL]:
+        raise GpubenchError("These results hold no point yet, so they have no grid.")
     axes, positions = {}, []
     for name in dimensions:
         codes, labels = codes_of(trials[name].values)
@@ -168,14 +183,17 @@ def select(ds: xr.Dataset, wanted: Mapping[str, Any]) -> xr.Dataset:
             raise unknown("parameter", name, schema.label_names(ds))
         several = isinstance(value, list | range | np.ndarray)
         labels = [label(each) for each in (value if several else [value])]
-        present = codes_of(ds[name].values.ravel())[1]
+        positions: dict[Any, list[int]] = {}
+        for position, each in enumerate(ds[name].values.ravel().tolist()):
+            positions.setdefault(each, []).append(position)
         for each in labels:
-            if each not in present:
-                raise unknown(f"value of {name}", each, present[:20])
+            if each not in positions:
+                raise unknown(f"value of {name}", each, list(positions)[:20])
+        chosen = [position for each in dict.fromkeys(labels) for position in positions[each]]
         if name in ds.dims:
-            indices = [present.index(each) for each in labels]
-            ds = ds.isel({name: indices if several else indices[0]})
+            ds = ds.isel({name: chosen if several or len(chosen) > 1 else chosen[0]})
+        elif ds[name].ndim == 1:
+            ds = ds.isel({ds[name].dims[0]: sorted(chosen)})
         elif ds[name].ndim:
-            ds = to_trials(ds) if ds[name].ndim > 1 else ds
-            ds = ds.isel({ds[name].dims[0]: [each in labels for each in ds[name].values.tolist()]})
+            ds = select(to_trials(ds), {name: value})
     return ds

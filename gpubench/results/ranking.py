@@ -1,5 +1,6 @@
 """Which configuration won, which tie with it, and which are worth a trade-off."""
 
+import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -54,7 +55,9 @@ def best(
         )
     metric = metric or objectives[0]
     names = [by] if isinstance(by, str) else list(by or ())
-    rows = table(ds, [metric], pooled=True, extra=["parameters"])
+    rows = table(
+        ds, [metric], pooled=True, extra=["parameters", *["objective"] * ("objective" in ds)]
+    )
     for name in names:
         if name not in schema.label_names(ds) or name not in rows:
             raise unknown("label", name, schema.label_names(ds))
@@ -66,30 +69,37 @@ def best(
         raise GpubenchError(f"No point has a value of {metric}. Rank by another metric.")
     if objectives != [metric]:
         rows = rows.drop(columns=["finalist", "tied"], errors="ignore")
+    separate = [name for name in separate_labels(ds) if name not in names and _varies(rows[name])]
+    pick = functools.partial(
+        _winner, metric, sign_of(ds, metric), separate, _is_labelled(ds), names
+    )
     if not names:
-        return _winner(ds, rows, metric, names)
+        return pick(rows)
     groups = rows.groupby(by if isinstance(by, str) else names, sort=False)
-    return {key: _winner(ds, group, metric, names) for key, group in groups}
+    return {key: pick(group) for key, group in groups}
 
 
-def _winner(ds: xr.Dataset, rows: pd.DataFrame, metric: str, by: list[str]) -> dict[str, Any]:
-    if varying := [name for name in separate_labels(ds) if _varies(rows[name])]:
+def _winner(
+    metric: str, sign: int, separate: list[str], labelled: bool, by: list[str], rows: pd.DataFrame
+) -> dict[str, Any]:
+    if varying := [name for name in separate if _varies(rows[name])]:
         wanted = [*by, *(name for name in varying if _splits(rows, varying, name))]
         raise GpubenchError(
             f"These points differ in {', '.join(varying)}, so they are not rivals. Select one, or "
             f"ask for a winner of each: best(by={wanted[0] if len(wanted) == 1 else wanted!r})."
         )
-    row = rows.loc[_leader(rows, metric, sign_of(ds, metric))]
+    row = rows.loc[_leader(rows, metric, sign)]
     if "tied" in rows and row["tied"] and (others := rows["tied"].sum() - 1):
         message = f"The winner is statistically tied with {others} other(s): see `ds.tied`."
         warnings.warn(message, GpubenchWarning, stacklevel=4)
-    return from_json(row["parameters"]) | ({"variant": row["variant"]} if _is_labelled(ds) else {})
+    return from_json(row["parameters"]) | ({"variant": row["variant"]} if labelled else {})
 
 
 def _leader(rows: pd.DataFrame, metric: str, sign: int) -> Any:
     """Where there were finals, a trial that was only screened cannot win on its luck."""
     if "finalist" in rows and rows["finalist"].any():
-        rows = rows[rows["finalist"]]
+        unsearched = rows["objective"] == "" if "objective" in rows else False
+        rows = rows[rows["finalist"] | unsearched]
     return (sign * rows[metric]).idxmin()
 
 

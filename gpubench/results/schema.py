@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from gpubench.model.errors import GpubenchError
 from gpubench.model.metric import STANDARD_METRICS, Metric
 
 TRIAL = "trial"
@@ -52,7 +53,8 @@ TEXTS = {
     "host": "host name",
     "source": "kernel source",
     "source_hash": "SHA-256 of the source, shortened",
-    "inputs_hash": "SHA-256 of the user's inputs, shortened",
+    "build_hash": "the same for the source with its headers, macros and options",
+    "inputs_hash": "the same for the inputs",
     "gpubench_version": "gpubench release",
 }
 SEARCH_VARIABLES: dict[str, tuple[type, dict[str, str]]] = {
@@ -115,7 +117,17 @@ def label_array(values: Any) -> np.ndarray:
     return array if kinds != {int} or array.dtype.kind == "i" else np.array(values, object)
 
 
+def check_is_result(ds: xr.Dataset) -> None:
+    if missing := [name for name in ("status", "message", "parameters", *FLAGS) if name not in ds]:
+        raise GpubenchError(
+            f"This Dataset has no {missing[0]!r}, so it is not a whole gpubench result. Keep all "
+            "variables when selecting; to merge repeats, use ds.gb.table(pooled=True)."
+        )
+
+
 def point_dimensions(ds: xr.Dataset) -> list[str]:
+    if "status" not in ds:
+        check_is_result(ds)
     return [str(dimension) for dimension in ds["status"].dims]
 
 

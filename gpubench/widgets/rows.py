@@ -12,7 +12,6 @@ from gpubench.model.status import Status
 from gpubench.model.units import readable
 from gpubench.plot.canvas import units_of
 from gpubench.results import schema
-from gpubench.results.build_logs import with_offending_lines
 from gpubench.results.layout import distinguishing, to_trials
 from gpubench.results.rivals import Contest, contests, ranked
 from gpubench.results.tables import table
@@ -29,12 +28,12 @@ def rows_html(ds: xr.Dataset, metrics: Sequence[str], *, rank: bool = False) -> 
         return ""
     labels = distinguishing(trials) or ["app"]
     if rank:
-        found = contests(trials, metrics, extra=["source"])
+        found = contests(trials, metrics)
         rows = pd.concat([_best_first(trials, contest, metrics[0]) for contest in found])
         labels = list(dict.fromkeys([*labels, *(n for contest in found for n in contest.knobs)]))
         labels.sort(key=list(rows).index)
     else:
-        rows = table(trials, metrics, pooled=True, extra=["source"])
+        rows = table(trials, metrics, pooled=True)
         rows = rows.sort_values("status", key=lambda s: s == Status.OK.value, kind="stable")
     rows = rows[rows["status"] != Status.PENDING.value]
     if rows.empty:
@@ -71,7 +70,7 @@ def _row(row: dict[Any, Any], labels: Sequence[str], metrics: Sequence[str], ds:
     html = f"<tr>{''.join(cells)}</tr>"
     message, kind = row["message"][:MESSAGE_LENGTH], "gb-message"
     if row["status"] == Status.BUILD_FAILED.value:
-        message, kind = with_offending_lines(message, row["source"]), "gb-message gb-log"
+        kind = "gb-message gb-log"
     if message:
         html += f'<tr><td class="{kind}" colspan="{len(cells)}">{escape(message)}</td></tr>'
     return html

@@ -172,7 +172,8 @@ class Runner:
         )
         word = "Finished" if self.has_finished else "Stopped"
         summary = f"{word}: {done:,} of {total:,} points" + (f" ({counts})" if counts else "")
-        self.status.value = block(summary, "note") + block(job.error, "error")
+        self.status.value = "".join(block(line, "note") for line in [summary, *job.notices[:5]])
+        self.status.value += block(job.error, "error")
         self.bar.bar_style = "success" if self.has_finished else "warning"
         if self.has_finished:
             self.bar.value = 1

@@ -11,7 +11,6 @@ from gpubench.model.errors import GpubenchError
 from gpubench.model.program import Program
 from gpubench.model.protocol import Protocol
 from gpubench.model.status import PointError
-from gpubench.results.build_logs import with_offending_lines
 
 
 def trial_build(source: str, defines: Sequence[str], folders: Sequence[str], wanted: str) -> str:
@@ -29,7 +28,7 @@ def trial_build(source: str, defines: Sequence[str], folders: Sequence[str], wan
         built = builders.take(build, threading.Event())
     except PointError as error:
         raise GpubenchError(
-            f"{with_offending_lines(str(error), source)}\n"
+            f"{error}\n"
             "Line numbers are this cell's. If a tuning macro is missing, give it a value on the "
             "first line (-D MACRO=value), or add --no-build."
         ) from error

@@ -1,3 +1,4 @@
+import dataclasses
 import pkgutil
 import subprocess
 import sys
@@ -24,7 +25,7 @@ __kernel void fill(__global int *out, __local int *extra) {
 
 def test_swept_parameters_are_dimensions_in_the_order_given():
     params = {"WG": np.array([64, 32]), "FLAG": True, "n": range(500, 1010, 509), "SHAPE": (2, 3)}
-    ds = gb.run([saxpy()], params, device=["cpu"], protocol=QUICK)
+    ds = gb.run([saxpy(defines={})], params, device=["cpu"], protocol=QUICK)
     assert ds.status.dims == ("app", "device", "WG", "n")
     assert ds.WG.values.tolist() == [64, 32]
     assert (ds.FLAG.item(), ds.SHAPE.item()) == (True, "(2, 3)")
@@ -108,7 +109,7 @@ def test_applications_side_by_side_mark_what_one_of_them_lacks():
         ds = gb.run([FW, "beamformer"], params, metrics=metrics, protocol=QUICK)
     assert ds.n.values.tolist() == [80, "not applicable"]
     assert ds.realtime_fraction.isnull().values.tolist() == [True, False]
-    assert ds.realtime_fraction_reason.values[0] == "the application does not define it"
+    assert ds.realtime_fraction_reason.values[0] == "the application does not define it there"
 
 
 def test_labelled_versions_are_rivals_with_parameters_of_their_own():
@@ -219,3 +220,29 @@ def test_importing_loads_nothing_heavy_and_running_loads_no_driver_or_jupyter():
         "assert not {'pyopencl', 'ipywidgets', 'IPython', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_parameter_that_reaches_nothing_is_pointed_out():
+    with pytest.warns(gb.GpubenchWarning, match="'WTP' is named by neither"):
+        gb.start(saxpy(), {"WTP": 1}).cancel()
+    with pytest.warns(gb.GpubenchWarning, match="FAULT=.* cannot be a macro"):
+        assert statuses(gb.run(saxpy(), {"FAULT": [np.float32]})) == ["invalid"]
+
+
+def test_listed_points_that_would_leave_a_large_grid_empty_stay_trials():
+    space = gb.Space.from_points([{"a": i, "b": i, "c": i} for i in range(70)])
+    ds = gb.run(saxpy(defines={}), space, protocol=QUICK)
+    assert ds.verified.sum("trial") == 70
+
+
+def test_an_applications_own_mistakes_cost_no_results():
+    class Careless(type(gb.apps()[FW])):
+        metrics = (dataclasses.replace(gb.apps()[FW].metrics[0], derive=lambda degree: 1 / degree),)
+
+        def core_seconds(self, config):
+            return 1 / (config.n - 7)
+
+    ds = gb.run(Careless(), {"n": 9, "degree": [2, 0]}, protocol=QUICK)
+    np.testing.assert_array_equal(ds.update_rate, [0.5, np.nan])
+    with pytest.raises(gb.GpubenchError, match=r"raised ZeroDivisionError.*'n': 7"):
+        gb.run(Careless(), {"n": 7})

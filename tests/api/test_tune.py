@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import support
@@ -196,3 +198,16 @@ def test_an_application_brings_its_own_values_to_try():
 def test_a_bad_search_is_refused_in_words(options, message):
     with pytest.raises(gb.GpubenchError, match=message):
         gb.tune(saxpy(), {"WG": [1, 2]}, **options)
+
+
+def test_an_objective_that_raises_at_one_point_does_not_end_the_search(recorded):
+    with pytest.warns(gb.GpubenchWarning, match="score is NaN where it raised ValueError"):
+        ds = gb.tune(recorded, strategy="full", objective=lambda time, a: time + math.log(a))
+    assert ds.gb.best() == {"a": 5, "b": 2}
+
+
+def test_a_point_from_a_run_can_beat_a_searchs_finalists(recorded):
+    searched = gb.tune(recorded, {"a": 0}, strategy="full")
+    searched = searched.assign(finalist=searched.time < 30)
+    assert gb.combine([searched, recorded.sel(a=[5])]).gb.best() == {"a": 5, "b": 2}
+    assert searched.where(searched.b > 2, drop=True).gb.best() == {"a": 0, "b": 3}

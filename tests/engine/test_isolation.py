@@ -1,5 +1,6 @@
 """No kernel can take the notebook down, and nothing that was measured is lost."""
 
+import importlib
 import os
 import signal
 import sqlite3
@@ -10,6 +11,7 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import support
@@ -42,7 +44,15 @@ def is_gone(process):
 
 
 def our_workers():
-    return [w for w in psutil.Process().children() if "gpubench.measure.worker" in w.cmdline()]
+    children = psutil.Process().children()
+    return [c for c in children if "gpubench.measure.worker" in command_of(c)]
+
+
+def command_of(process):
+    try:
+        return process.cmdline()
+    except psutil.NoSuchProcess:
+        return []
 
 
 def test_each_fault_costs_its_own_point_only():
@@ -64,8 +74,9 @@ def test_each_fault_costs_its_own_point_only():
 
 @pytest.mark.gpu
 def test_a_gpu_fault_costs_its_own_point_only():
-    ds = gb.run(saxpy(), {"FAULT": [2, 0, 5, 6, 7, 8]}, device="gpu", protocol=QUICK)
-    assert statuses(ds) == ["crashed", "ok", "wrong", "wrong", "wrong", "ok"]
+    ds = gb.run(saxpy(), {"FAULT": [1, 2, 0, 5, 6, 7, 8]}, device="gpu", protocol=QUICK)
+    assert statuses(ds) == ["build_failed", "crashed", "ok", "wrong", "wrong", "wrong", "ok"]
+    assert "source:5:2" in ds.message.values[0]
 
 
 def test_a_build_has_a_deadline_of_its_own():
@@ -269,3 +280,58 @@ def test_an_idle_worker_ends_by_itself(monkeypatch):
     monkeypatch.setattr(standby, "IDLE_SECONDS", 0.3)
     assert gb.run(saxpy(), protocol=QUICK).verified
     wait_for(lambda: not our_workers())
+
+
+def test_a_journal_sees_inputs_that_come_from_a_file_and_allows_random_ones(tmp_path):
+    size, store = str(tmp_path / "size.npy"), tmp_path / "journal"
+    from_file = saxpy(args=lambda: support.saxpy_arguments(int(np.load(size))))
+    for n in (10, 20):
+        np.save(size, n)
+        assert gb.run(from_file, protocol=QUICK, store=store).footprint == 8 * n
+
+    def unseeded():
+        x, y = np.random.default_rng().random((2, 9), np.float32)
+        return [gb.InOut(y), gb.In(x), np.float32(2), np.int32(9)]
+
+    first, again = (gb.run(saxpy(args=unseeded), protocol=QUICK, store=store) for _ in range(2))
+    assert again.identical(first)
+
+
+def test_a_users_script_counts_as_the_notebook_has_it(tmp_path, monkeypatch):
+    (tmp_path / "my_sizes.py").write_text("N = 10\n")
+    (tmp_path / "my_script.py").write_text(
+        "import my_sizes, support\ndef args(): return support.saxpy_arguments(my_sizes.N)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    script = importlib.import_module("my_script")
+    for script.my_sizes.N in (10, 30):
+        ds = gb.run(saxpy(args=script.args), protocol=QUICK, store=tmp_path / "journal")
+        assert ds.footprint == 8 * script.my_sizes.N
+
+
+def test_a_drivers_settings_are_part_of_a_result(tmp_path, monkeypatch):
+    first = gb.run(saxpy(), device="cpu", protocol=QUICK, store=tmp_path / "journal")
+    monkeypatch.setenv("POCL_MAX_PTHREAD_COUNT", "1")
+    monkeypatch.setenv("POCL_CPU_MAX_CU_COUNT", "1")
+    assert gb.devices()[-1].compute_units == 1
+    second = gb.run(saxpy(), device="cpu", protocol=QUICK, store=tmp_path / "journal")
+    assert second.measured_at > first.measured_at
+
+
+def test_a_reference_may_itself_call_gpubench():
+    def by_another_run(*_):
+        return [gb.compute(saxpy(), device="cpu")["arg0"]]
+
+    assert gb.run(saxpy(reference=by_another_run), device="cpu", protocol=QUICK).verified
+
+
+def test_new_launch_shapes_do_not_renew_a_solves_deadline():
+    class Endless(type(gb.apps()["bfs"])):
+        def solve(self, ctx):
+            b = ctx.buffers
+            for items in range(1, 200):
+                ctx.launch("start_search", items, None, b.levels, b.found, b.deepest, 1)
+                time.sleep(0.2)
+
+    with pytest.warns(gb.GpubenchWarning, match="Still running after 0.3 s"):
+        gb.run(Endless(), {"n": 9}, device="cpu", protocol=gb.Protocol(timeout=0.3))

@@ -150,3 +150,42 @@ def test_a_sampled_check_says_so_and_still_finds_unwritten_elements():
     out.view(np.uint32)[5] = POISONS[0]
     with pytest.raises(PointError, match="1 elements were not written"):
         verify({"out": out}, reference)
+
+
+def test_each_version_is_held_to_its_own_reference():
+    versions = {
+        "unchecked": saxpy(reference=None),
+        "right": saxpy(),
+        "wrong": saxpy(reference=lambda y, x, a, n: [y - a * x]),
+    }
+    ds = gb.run(versions, protocol=QUICK)
+    assert statuses(ds) == ["ok", "ok", "wrong"]
+    assert ds.verified.values.tolist() == [False, True, False]
+
+
+def test_a_small_step_in_place_must_be_taken():
+    y, x, _, n = support.saxpy_arguments(1000)
+    kernel = saxpy(args=[y, x, np.float32(2e-5), n])
+    ds = gb.run(kernel, {"FAULT": [0, support.SKIPS_ONE]}, protocol=QUICK)
+    assert statuses(ds) == ["ok", "wrong"]
+
+
+def test_poison_is_not_true():
+    unwritten = np.array(POISONS, np.uint32).view(bool)
+    with pytest.raises(PointError, match="8 of 8"):
+        verify({"out": unwritten}, {"out": np.ones(8, bool)})
+
+
+def test_a_kernels_tolerance_is_for_its_floats_unless_it_has_none():
+    index, off_by_one = np.arange(5000), np.arange(1, 5001)
+    assert verify({"pixels": off_by_one}, {"pixels": index}, atol=1) == "full"
+    with pytest.raises(PointError, match="index is wrong"):
+        verify({"x": np.ones(1), "index": off_by_one}, {"x": [1], "index": index}, 1e-3, 1)
+
+
+def test_each_field_of_a_structure_has_its_own_tolerance():
+    found = np.array([(0.1, 100_000)], [("x", "f4"), ("i", "i4")])
+    exact = [("x", "f8"), ("i", "i8")]
+    assert verify({"out": found}, {"out": np.array([(0.1, 100_000)], exact)}) == "full"
+    with pytest.raises(PointError, match=r"out\.i is wrong"):
+        verify({"out": found}, {"out": np.array([(0.1, 100_001)], exact)})

@@ -2,9 +2,10 @@
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
-from support import QUICK, saxpy, statuses
+from support import QUICK, saxpy, saxpy_arguments, statuses
 
 import gpubench as gb
 
@@ -110,6 +111,11 @@ def test_unlike_measurements_are_not_silently_called_repeats(ds):
     assert gb.combine([ds, ds.assign_coords(cache="cold")]).sizes["cache"] == 2
 
 
+def test_results_that_name_no_device_are_not_silently_one_devices(ds):
+    with pytest.warns(gb.GpubenchWarning, match="name no device"):
+        gb.combine([moved(ds, "", 1), moved(ds, "", 2)])
+
+
 def test_labels_survive_load_merge_and_save(ds, tmp_path):
     short = round_trip(moved(ds, "cpu"), tmp_path)
     merged = xr.concat([short, moved(ds, "NVIDIA H100")], "device", data_vars="all")
@@ -168,3 +174,33 @@ def test_a_newer_or_damaged_file_is_refused(ds, tmp_path):
     }.items():
         with pytest.raises(gb.GpubenchError, match=cause):
             gb.load(tmp_path / name)
+
+
+def test_results_stay_usable_after_xarrays_own_operations(ds, tmp_path):
+    other = gb.run(saxpy(), {"n": [200, 300], "FAULT": [0, 4]}, protocol=QUICK)
+    stacked = xr.concat([ds, other], "n", data_vars="all", join="outer")
+    assert stacked.gb.sel(n=300).n == 300
+    assert stacked.gb.sel(n=200).sizes["n"] == 2
+
+    masked = gb.combine([ds.where(ds.n > 100), other.sel(n=[300])])
+    assert masked.verified.dtype == bool
+    assert statuses(masked) == ["ok", "wrong"] * 2
+
+    unlabelled = xr.concat([ds, ds], "version", data_vars="all")
+    assert len(unlabelled.gb.table(pooled=True)) == 8
+    gb.save(xr.concat([ds, ds], pd.Index(["a", "b"], name="v"), data_vars="all"), tmp_path / "v.nc")
+    assert gb.load(tmp_path / "v.nc").v.values.tolist() == ["a", "b"]
+
+    for part in (ds.squeeze(), ds.isel(sample=0), ds.drop_dims(["sample", "kernel"])):
+        assert gb.combine([part, other.sel(n=[300])]).time.count() == 3
+    with pytest.raises(gb.GpubenchError, match="pooled=True"):
+        ds.mean("n").gb.table()
+
+
+def test_other_inputs_or_another_build_are_not_silently_repeats():
+    plain = gb.run(saxpy(), protocol=QUICK)
+    changes = {"inputs_hash": {"args": saxpy_arguments(10)}, "build_hash": {"options": "-w"}}
+    for name, change in changes.items():
+        other = gb.run(saxpy(**change), protocol=QUICK)
+        with pytest.warns(gb.GpubenchWarning, match=f"different {name}"):
+            gb.combine([plain, other])

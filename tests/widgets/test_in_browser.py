@@ -1,6 +1,5 @@
 """One module, so that its tests share a server and Playwright's loop ends with them."""
 
-import contextlib
 import os
 import urllib.error
 import urllib.request
@@ -44,14 +43,6 @@ print("kept", ds.status.values.tolist())
 """
 
 
-@contextlib.contextmanager
-def connected(lab, name):
-    """The toolbar reads idle before there is a kernel, and a cell run then is silently skipped."""
-    with lab.open(name) as page:
-        page.get_by_text("| Idle").wait_for()
-        yield page
-
-
 def keep_screenshot(page, name):
     if folder := os.environ.get("GPUBENCH_SCREENSHOTS"):
         page.locator(".gb").screenshot(path=f"{folder}/{name}")
@@ -65,7 +56,7 @@ def test_the_server_listens_on_loopback_and_wants_its_token(lab):
 
 
 def test_pick_run_see_the_curve_and_save(lab):
-    with connected(lab, "explore/explorer.ipynb") as page:
+    with lab.open("explore/explorer.ipynb") as page:
         run_cell(page, 0)
         page.get_by_label("trimmed").check()
         page.get_by_label("tuned").check()
@@ -89,7 +80,7 @@ def test_pick_run_see_the_curve_and_save(lab):
 def test_stop_and_interrupt_keep_results_and_other_cells_stay_usable(lab):
     shown = "print(explorer.results.status.values.tolist())"
     lab.write("stop.ipynb", ENDLESS, "print(6 * 7)", shown, INTERRUPTED)
-    with connected(lab, "stop.ipynb") as page:
+    with lab.open("stop.ipynb") as page:
         run_cell(page, 0)
         page.locator(".gb").get_by_role("button", name="Run").click()
         page.get_by_text("2 of 4 points, about").wait_for()
@@ -107,7 +98,7 @@ def test_stop_and_interrupt_keep_results_and_other_cells_stay_usable(lab):
 def test_tune_a_cells_kernel_stop_resume_and_see_the_winner(lab):
     imports = "import gpubench as gb, numpy as np; print('imported')"
     lab.write("tune.ipynb", imports, BROKEN_CELL, CELL_SOURCE, TUNER)
-    with connected(lab, "tune.ipynb") as page:
+    with lab.open("tune.ipynb") as page:
         run_cell(page, 0).locator(".jp-OutputArea-output").get_by_text("imported").wait_for()
         run_cell(page, 1).get_by_text("3 |     y[0] = missing;").wait_for()
         run_cell(page, 2).get_by_text("It builds on").wait_for()

@@ -7,7 +7,7 @@ from support import QUICK
 from traitlets.config import Config
 
 import gpubench as gb
-from gpubench.results.build_logs import with_offending_lines
+from gpubench.model.build_logs import explained
 from gpubench.widgets import trial_build
 
 BODY = """
@@ -91,11 +91,15 @@ TWO_CELLS = '#line 2 "first"\nint a;\n#line 2 "second"\nint b;\n\tint c = d;\n'
     ("log", "added"),
     [
         ("error: first:2:5: bad", "\n    2 | int a;\n      |     ^"),
-        ("<kernel>:3:10: error: bad", "\n    3 |     int c = d;\n      |             ^"),
-        ("<kernel>:3:10: error: bad\n        int c = d;\n                ^", ""),
-        ("<kernel>:2:1: error: which cell is not known", ""),
+        ("error: second:3:10: bad\n        int c = d;\n                ^", ""),
         ("error: header.h:3:1: in another file", ""),
     ],
 )
 def test_a_line_is_quoted_only_if_it_is_known_and_missing(log, added):
-    assert with_offending_lines(log, TWO_CELLS) == log + added
+    assert explained(log, TWO_CELLS) == log + added
+
+
+def test_nvidias_line_numbers_become_the_cells():
+    physical = 1 + [line.strip() for line in TWO_CELLS.split("\n")].index("int c = d;")
+    log = explained(f"<kernel>:{physical}:10: error: bad", TWO_CELLS)
+    assert log == "second:3:10: error: bad\n    3 |     int c = d;\n      |             ^"

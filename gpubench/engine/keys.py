@@ -1,0 +1,52 @@
+"""A journal's key for a point: everything that could change its result."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import platform
+from typing import Any
+
+from gpubench.engine.environment import driver_settings
+from gpubench.measure.link import Task
+from gpubench.model.fingerprint import fingerprint
+from gpubench.model.labels import to_json
+from gpubench.model.protocol import Protocol
+from gpubench.model.record import Point
+from gpubench.model.workload import Workload
+
+
+class Keys:
+    def __init__(self) -> None:
+        self._machine = (platform.node(), driver_settings())
+        self._workloads: dict[Workload, str] = {}
+
+    def enrol(self, workload: Workload) -> None:
+        """Take a workload's fingerprint now, before the notebook can change what it refers to."""
+        if workload not in self._workloads:
+            self._workloads[workload] = fingerprint((workload.app, workload.given))
+
+    def of(self, point: Point, task: Task, inputs: str, turn: int) -> str:
+        device, config = point.device, dict(sorted(point.config.items()))
+        parts = (
+            *(self._workloads[point.workload], inputs, task.build, to_json(config)),
+            *(_without_repeats(task.protocol), task.screening, point.repeat, turn),
+            *(point.labels.get("variant"), device.name, device.driver, device.compute_units),
+            self._machine,
+        )
+        return digest(parts)
+
+
+def digest(plain: Any) -> str:
+    return hashlib.sha256(repr(plain).encode()).hexdigest()
+
+
+@functools.lru_cache(maxsize=16)
+def described(protocol: Protocol) -> str:
+    return json.dumps(dataclasses.asdict(protocol))
+
+
+@functools.lru_cache(maxsize=16)
+def _without_repeats(protocol: Protocol) -> str:
+    """Asking for more repeats keeps those that are done."""
+    return described(dataclasses.replace(protocol, repeats=1))
