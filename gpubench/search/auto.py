@@ -12,6 +12,11 @@ from gpubench.search.neighbours import Neighbours
 from gpubench.search.protocol import Remembering, check_count
 
 RANDOM_STARTS = 10
+# Hardware favours powers of two. Each size that is not one lowers the logarithm of a start's
+# chance by the first figure, and that of a candidate's promise by the second over the number of
+# results, so that evidence soon prevails.
+START_DOUBT = 1.5
+FADING_DOUBT = 30
 # The model's cost is cubic in the points it holds, so it keeps the best and a sample of the rest.
 MOST_MODELLED = 256
 # Candidates are the neighbours of this many leading points, and this many random points.
@@ -76,7 +81,9 @@ class Auto(Remembering):
     def choose(self) -> int:
         if self._exhaustive:
             return self.spent
-        if self.spent < RANDOM_STARTS or not self.best(1):
+        if self.spent < RANDOM_STARTS:
+            return self._start()
+        if not self.best(1):
             return self.random_unasked()
         # BLAS threads would gain nothing at this size, and disturb a CPU that is being timed.
         with self._threads.limit(limits=1):
@@ -85,6 +92,12 @@ class Auto(Remembering):
     def rescore(self, costs: Mapping[int, float]) -> None:
         super().rescore(costs)
         self._rescored_at = len(self.costs)
+
+    def _start(self) -> int:
+        drawn = self.rng.integers(len(self.asked), size=RANDOM_CANDIDATES)
+        drawn = np.append(drawn[~self.asked[drawn]], self.random_unasked())
+        chances = np.exp(-START_DOUBT * self._features.irregular_sizes(drawn))
+        return int(self.rng.choice(drawn, p=chances / chances.sum()))
 
     def _most_promising(self) -> int:
         indices, targets = self._training_set()
@@ -102,7 +115,8 @@ class Auto(Remembering):
             self._next_fit = len(self.costs) + max(1, len(self.costs) // REFIT)
         bar, daring = targets[leaders[0]], DARING[self.spent % len(DARING)]
         gains = self._model.improvement(points, targets, self._features(candidates), bar, daring)
-        return int(candidates[np.argmax(gains)])
+        doubts = FADING_DOUBT / len(self.costs) * self._features.irregular_sizes(candidates)
+        return int(candidates[np.argmax(gains * np.exp(-doubts))])
 
     def _axis_to_leave(self, indices: np.ndarray, targets: np.ndarray) -> int | None:
         """On a detour, a parameter whose best value is ruled out; otherwise None.

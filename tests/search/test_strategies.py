@@ -18,6 +18,7 @@ from gpubench.search import (
     resolve_strategy,
 )
 from gpubench.search.auto import merits
+from gpubench.search.features import MOST_PAIRS, Features
 from gpubench.search.gaussian import GaussianProcess
 
 every_strategy = pytest.mark.parametrize(
@@ -107,13 +108,35 @@ def test_auto_takes_parameters_with_many_values():
     assert mean_miss("auto") < mean_miss("random") / 2
 
 
+def test_auto_starts_mostly_on_powers_of_two_and_leaves_them_on_evidence():
+    space = Space({"a": range(1, 17), "b": range(1, 17), "c": range(1, 9)})
+    sizes = np.array([list(point.values()) for point in space])
+    costs = np.abs(sizes - [11, 6, 7]).sum(axis=1)
+    searches = [Driver("auto", space, 60, seed).run(costs.__getitem__) for seed in range(5)]
+    starts = sizes[[list(search.costs)[:10] for search in searches]]
+    assert np.isin(starts, [1, 2, 4, 8, 16]).mean() > 0.6  # 0.375 by chance
+    assert [min(search.costs.values()) for search in searches] == [0] * 5
+
+
+def test_a_feature_follows_the_product_of_two_sizes():
+    space = Space({"a": [1, 2, 4], "b": [3, 5, 7], "c": [2, 6, 8]})
+    product = np.log([point["a"] * point["c"] for point in space])
+    columns = Features(space)(np.arange(len(space))).T
+    assert np.corrcoef(product, columns)[0, 1:].max() == pytest.approx(1)
+
+
+def test_the_products_of_many_sizes_are_limited_in_number():
+    space = Space.from_points([{f"p{axis}": size for axis in range(14)} for size in (1, 2, 4)])
+    assert len(Features(space).prior) == 14 * 2 + 1 + MOST_PAIRS
+
+
 def test_the_models_gradient_matches_finite_differences():
     rng = np.random.default_rng(0)
     model = GaussianProcess(np.array([0, 1, 1]), np.ones(2))
-    logs, data = rng.normal(size=3), (rng.random((20, 3)), rng.random(20))
+    logs, data = rng.normal(size=4), (rng.random((20, 3)), rng.random(20))
     slopes = [
         (model._loss(logs + step, *data)[0] - model._loss(logs - step, *data)[0]) / 2e-4
-        for step in 1e-4 * np.eye(3)
+        for step in 1e-4 * np.eye(4)
     ]
     assert model._loss(logs, *data)[1] == pytest.approx(slopes, rel=1e-4)
 
