@@ -13,7 +13,7 @@ TURNS = 5
 
 
 def report(title, ds, metric, target):
-    (row,) = ds.gb.table([metric]).to_dict("records")
+    (row,) = ds.gb.table(["time", metric]).to_dict("records")
     assert row["verified"], row["message"]
     value, low, high = (row[metric + end] / 1e12 for end in ("", "_low", "_high"))
     print(

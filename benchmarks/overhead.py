@@ -26,7 +26,7 @@ POINTS = 2000
 LAUNCHES = 100_000
 
 
-def seconds_in_a_new_process(code, runs=3):
+def seconds_in_a_new_process(code, runs=5):
     """The median, with empty compiler caches each time."""
     times = []
     for _ in range(runs):
@@ -50,17 +50,22 @@ def one_element_kernel():
     )
 
 
-def seconds_per_point(folder):
-    """All points share one build. Their one sample, both checks and the journal are included."""
-    protocol = gb.Protocol(samples=1, warmup=0)
-    gb.run(one_element_kernel(), device="cpu", protocol=protocol)
-    started = time.perf_counter()
-    params, store = {"copy": range(POINTS)}, Path(folder, "journal")
-    ds = gb.run(
-        one_element_kernel(), params, device="cpu", protocol=protocol, store=store, progress=False
-    )
-    assert ds.verified.all()
-    return (time.perf_counter() - started) / POINTS
+def seconds_per_point(samples):
+    """All points share one build. Their sampling, both checks and the journal are included."""
+    kernel, params = one_element_kernel(), {"copy": range(POINTS)}
+    options = {"device": "cpu", "protocol": gb.Protocol(samples=samples, warmup=0)}
+    gb.run(kernel, **options, progress=False)
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        ds = gb.run(kernel, params, **options, store=Path(folder, "journal"), progress=False)
+        assert ds.verified.all()
+        return (time.perf_counter() - started) / POINTS
+
+
+def seconds_beyond_sampling(turns=5):
+    """With one sample and with five, extrapolated to none; and the whole of the first."""
+    one, five = np.median([[seconds_per_point(n) for n in (1, 5)] for _ in range(turns)], axis=0)
+    return one - (five - one) / 4, one
 
 
 def seconds_to_stop():
@@ -110,8 +115,8 @@ if __name__ == "__main__":
     print(f"import gpubench         {importing:6.3f} s  (target 0.3)")
     print(f"first tiny result, cold {seconds_in_a_new_process(FIRST_RESULT):6.2f} s  (target 5)")
     print(f"all apps at tiny, cold  {seconds_in_a_new_process(ALL_TINY, 1):6.1f} s  (target 60)")
-    with tempfile.TemporaryDirectory() as scratch:
-        print(f"a whole point           {seconds_per_point(scratch) * 1e3:6.2f} ms (target 2)")
+    beyond, whole = seconds_beyond_sampling()
+    print(f"a point beyond sampling {beyond * 1e3:6.2f} ms (target 2); in all {whole * 1e3:.2f} ms")
     print(f"stopping                {seconds_to_stop():6.2f} s  (target 2)")
     early, *_, late = gb.compute(ManyLaunches(), device="cpu")["resident"] / 1e6
     print(f"worker's memory         {early:6.1f} MB after {LAUNCHES // 10:,} launches")

@@ -33,7 +33,7 @@ class Peak(Application):
         knob("group_size", "work-items in a group", (1, 64, 128, 256), 1024),
         knob("chains", "interleaved: registers in flight", (1, 2, 4, 8, 12, 16), 32),
         knob("vector_width", "interleaved: numbers in a chain", VECTOR_WIDTHS, 16),
-        knob("unroll", "interleaved: rounds in the loop's body", (1, 4, 16, 32), 64),
+        knob("unroll", "interleaved: rounds in the loop's body", (1, 4, 16, 64), 64),
     )
     presets = {
         "tiny": {"n": 3 << 10, "rounds": 1024},
@@ -63,7 +63,7 @@ class Peak(Application):
             return {"group_size": 256, "chains": 1, "vector_width": 1, "unroll": 1}
         if device.kind == "cpu":
             return {"group_size": 1, "chains": 12, "vector_width": 16, "unroll": 1}
-        return {"group_size": 256, "chains": 8, "vector_width": 1, "unroll": 16}
+        return {"group_size": 256, "chains": 16, "vector_width": 1, "unroll": 64}
 
     def objection(self, config: Config, device: Device) -> str | None:
         return width_objection(config.vector_width) or group_objection((config.group_size,), device)

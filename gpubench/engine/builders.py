@@ -9,7 +9,7 @@ from gpubench.backends.runtime import Build
 from gpubench.engine import limits
 from gpubench.engine.lock import holding
 from gpubench.engine.process import Cancelled, KilledFromOutside, Supervision, Worker
-from gpubench.measure.link import Phase
+from gpubench.measure.phase import Phase
 from gpubench.model.device import Device
 from gpubench.model.status import PointError, Status
 

@@ -9,7 +9,7 @@ from typing import Any
 from gpubench.engine import standby
 from gpubench.engine.environment import driver_settings
 from gpubench.engine.process import Supervision, Worker
-from gpubench.measure.link import Phase
+from gpubench.measure.phase import Phase
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
 from gpubench.model.status import PointError

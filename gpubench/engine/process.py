@@ -7,9 +7,8 @@ import selectors
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
-import time
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from multiprocessing import Pipe
@@ -18,7 +17,7 @@ from typing import Any
 import cloudpickle
 
 from gpubench.engine.environment import surroundings
-from gpubench.measure.link import HEARTBEAT_SECONDS, Phase
+from gpubench.measure.phase import LAYOUT, Phase, PhaseClock
 from gpubench.model.status import PointError, Status
 
 POLL_SECONDS = 0.1
@@ -59,8 +58,10 @@ class Worker:
         self.surroundings = surroundings()
         self._pipe, theirs = Pipe()
         lifeline, self._lifeline = Pipe(duplex=False)
-        descriptors = (theirs.fileno(), lifeline.fileno())
-        with theirs, lifeline:
+        with theirs, lifeline, tempfile.TemporaryFile() as shared:
+            shared.truncate(LAYOUT.size)
+            self._clock = PhaseClock(shared.fileno())
+            descriptors = (theirs.fileno(), lifeline.fileno(), shared.fileno())
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "gpubench.measure.worker", *map(str, descriptors)],
                 stdin=subprocess.DEVNULL,
@@ -91,7 +92,8 @@ class Worker:
     ) -> Any:
         """Have the worker run one of its `Requests`. `limits` gives the seconds for each phase."""
         request = cloudpickle.dumps((method, arguments))
-        self._phase, self._output = Phase.START, b""
+        self._output = b""
+        self._clock.enter(Phase.START)
         try:
             self._pipe.send_bytes(request)
             kind, content = self._await_reply(supervision, limits or {})
@@ -110,37 +112,29 @@ class Worker:
     def _await_reply(
         self, supervision: Supervision, limits: Mapping[Phase, float]
     ) -> tuple[str, Any]:
-        spent: dict[Phase, float] = defaultdict(float)
         while True:
-            phase, since = self._phase, time.monotonic()
-            self._await_message(supervision.stop, limits.get(phase, math.inf), spent[phase])
-            spent[phase] += time.monotonic() - since
+            self._await_message(supervision.stop, limits)
             kind, content = cloudpickle.loads(self._pipe.recv_bytes())
-            if kind == "phase":
-                spent.clear()
-            if kind in ("phase", "switch"):
-                self._phase = Phase(content)
-            elif kind == "recall":
+            if kind == "recall":
                 self._pipe.send_bytes(cloudpickle.dumps(supervision.references.get(content)))
             elif kind == "remember":
                 supervision.remember(*content)
             else:
                 return kind, content
 
-    def _await_message(self, stop: threading.Event, limit: float, spent: float) -> None:
-        left = limit + HEARTBEAT_SECONDS - spent
-        deadline = time.monotonic() + left
+    def _await_message(self, stop: threading.Event, limits: Mapping[Phase, float]) -> None:
         while not stop.is_set():
             ready = [key.fileobj for key, _ in self._selector.select(POLL_SECONDS)]
             if self._printed in ready:
                 self._keep_output()
-            if self._pipe in ready and left > 0:
+            if self._pipe in ready:
                 return
-            if time.monotonic() > deadline:
-                setting = "timeout" if self._phase is Phase.SOLVE else "build_timeout"
+            phase, seconds = self._clock.read()
+            if seconds > (limit := limits.get(phase, math.inf)):
+                setting = "timeout" if phase is Phase.SOLVE else "build_timeout"
                 raise PointError(
                     Status.TIMEOUT,
-                    f"Still {self._phase} after {limit:g} s. If it needs longer, "
+                    f"Still {phase} after {limit:g} s. If it needs longer, "
                     f"raise Protocol({setting}=...).",
                 )
         raise Cancelled
@@ -154,13 +148,14 @@ class Worker:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(REAP_SECONDS)
         self._keep_output()
+        phase, _ = self._clock.read()
         self.close()
         code = self._process.returncode or 0
         how = f"died of {_signal_name(-code)}" if code < 0 else f"exited with status {code}"
         printed = self._output.decode(errors="replace").strip()
-        message = f"The worker {how} while {self._phase}."
+        message = f"The worker {how} while {phase}."
         message += f" It printed:\n{printed}" if printed else ""
-        status = Status.BUILD_FAILED if self._phase is Phase.BUILD else Status.CRASHED
+        status = Status.BUILD_FAILED if phase is Phase.BUILD else Status.CRASHED
         return (KilledFromOutside if -code in OUTSIDE_SIGNALS else PointError)(status, message)
 
     def kill(self) -> None:
@@ -176,7 +171,7 @@ class Worker:
             self._process.wait(REAP_SECONDS)
         except subprocess.TimeoutExpired:
             threading.Thread(target=self._process.wait, daemon=True).start()
-        for resource in (self._selector, self._pipe, self._lifeline, self._printed):
+        for resource in (self._selector, self._pipe, self._lifeline, self._printed, self._clock):
             resource.close()
 
 

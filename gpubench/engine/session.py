@@ -19,7 +19,8 @@ from gpubench.engine.journal import Journal
 from gpubench.engine.keys import Keys, described, digest
 from gpubench.engine.lock import holding
 from gpubench.engine.process import Cancelled, KilledFromOutside, Supervision, Worker
-from gpubench.measure.link import Phase, Task
+from gpubench.measure.link import Task
+from gpubench.measure.phase import Phase
 from gpubench.model.application import Outputs
 from gpubench.model.device import Device
 from gpubench.model.labels import to_json

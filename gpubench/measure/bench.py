@@ -9,7 +9,8 @@ from gpubench.backends.runtime import Build
 from gpubench.measure import sampling
 from gpubench.measure.comparison import POISONS
 from gpubench.measure.harness import Harness
-from gpubench.measure.link import Link, Phase, Task
+from gpubench.measure.link import Link, Task
+from gpubench.measure.phase import Phase
 from gpubench.measure.problem import Problem
 from gpubench.measure.solver import Solver, Station
 from gpubench.measure.workspace import Workspace

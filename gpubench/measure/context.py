@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpubench.backends.runtime import Runtime, Shape
-from gpubench.measure.link import Link, Phase
+from gpubench.measure.link import Link
+from gpubench.measure.phase import Phase
 from gpubench.measure.workspace import Slot
 from gpubench.model.application import Inputs
 from gpubench.model.arguments import In

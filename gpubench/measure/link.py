@@ -1,30 +1,16 @@
 """What passes between a worker and its supervisor."""
 
 import math
-import time
 from dataclasses import dataclass
-from enum import StrEnum
 from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
 
 from gpubench.backends.runtime import Build
+from gpubench.measure.phase import PhaseClock
 from gpubench.model.parameter import Config
 from gpubench.model.protocol import Protocol
-
-# A worker renews a solve's deadline at most this often, so as not to disturb what it times.
-HEARTBEAT_SECONDS = 0.1
-
-
-class Phase(StrEnum):
-    """What a worker is doing, which sets its deadline and names the culprit of a crash."""
-
-    START = "opening the device"
-    BUILD = "building"
-    FIRST_LAUNCH = "compiling or starting the kernel"
-    SOLVE = "running"
-    HOST = "preparing or checking data"
 
 
 @dataclass(frozen=True)
@@ -46,27 +32,15 @@ class Task:
 class Link:
     """The worker's end of the pipe."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, clock: PhaseClock) -> None:
         self._connection = connection
-        self._phase: Phase | None = None
-        self._announced = 0.0
+        self.enter, self.switch = clock.enter, clock.switch
 
     def send(self, kind: str, content: Any = None) -> None:
-        self._phase = None
         self._connection.send_bytes(cloudpickle.dumps((kind, content)))
 
     def receive(self) -> Any:
         return cloudpickle.loads(self._connection.recv_bytes())
-
-    def enter(self, phase: Phase) -> None:
-        now = time.monotonic()
-        if phase is not self._phase or now - self._announced > HEARTBEAT_SECONDS:
-            self.send("phase", phase.value)
-            self._phase, self._announced = phase, now
-
-    def switch(self, phase: Phase) -> None:
-        """Change phase within one solve. Unlike `enter`, this renews no deadline."""
-        self.send("switch", phase.value)
 
     def recall(self, key: str) -> Any:
         """What any worker of this job had the supervisor remember, or None."""

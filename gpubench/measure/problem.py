@@ -7,7 +7,7 @@ import numpy as np
 
 from gpubench.backends.runtime import Build
 from gpubench.measure.comparison import POISONS, verify
-from gpubench.measure.link import Phase
+from gpubench.measure.phase import Phase
 from gpubench.measure.solver import Solve, Solver, Station
 from gpubench.measure.workspace import Slot
 from gpubench.model.application import Application, Inputs, Outputs
@@ -46,7 +46,6 @@ class Problem:
         link = self._station.link
         key = fingerprint((self._workload.token, self._parameters, self.inputs_hash))
         if (reference := link.recall(key)) is None:
-            link.enter(Phase.HOST)
             with blamed_on("The reference"):
                 reference = self._compute_reference()
                 link.remember(key, reference)
@@ -90,11 +89,14 @@ class Problem:
         """Raise unless the outputs are right. Those that passed before pass without arithmetic."""
         with blamed_on("Checking the outputs"):
             tolerances = self._workload.tolerances(config)
-            if fingerprint(tolerances) == self._passed_with and _identical(outputs, self.outputs):
+            if self._same_tolerances(tolerances) and _identical(outputs, self.outputs):
                 return
             initial = {n: v.array for n, v in self.inputs.items() if isinstance(v, InOut)}
             self.check = verify(outputs, self._reference, *tolerances, initial)
-        self.outputs, self._passed_with, self._copies = outputs, fingerprint(tolerances), {}
+        self.outputs, self._passed_with, self._copies = outputs, tolerances, {}
+
+    def _same_tolerances(self, tolerances: tuple[Any, Any]) -> bool:
+        return bool(self._passed_with) and all(map(np.array_equal, tolerances, self._passed_with))
 
     def keep_on_device(self, solve: Solve) -> None:
         """Copy outputs that have just passed, so that equal ones need not be downloaded."""
@@ -112,7 +114,7 @@ class Problem:
         if any(solve.outputs[name] is not slot for name, (slot, _) in copies.items()):
             return False
         with blamed_on("Checking the outputs"):
-            if fingerprint(self._workload.tolerances(config)) != self._passed_with:
+            if not self._same_tolerances(self._workload.tolerances(config)):
                 return False
         pairs = [(slot.memory, twin, slot.allocated) for slot, twin in copies.values()]
         return not any(self._station.harness.differ(pairs))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from gpubench.measure.comparison import POISONS
-from gpubench.measure.link import Phase
+from gpubench.measure.phase import Phase
 from gpubench.measure.solver import Solve, Solver
 from gpubench.measure.stopping import FEWEST_SAMPLES, MIN_SHARE_OF_BUDGET, StoppingRule
 from gpubench.model.application import Outputs

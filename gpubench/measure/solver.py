@@ -8,7 +8,8 @@ from gpubench.backends.runtime import Runtime
 from gpubench.backends.timeline import Timeline
 from gpubench.measure.context import SolveContext
 from gpubench.measure.harness import Harness
-from gpubench.measure.link import Link, Phase
+from gpubench.measure.link import Link
+from gpubench.measure.phase import Phase
 from gpubench.measure.workspace import Slot, Workspace
 from gpubench.model.application import Application, Inputs, Outputs
 from gpubench.model.arguments import InOut, Out

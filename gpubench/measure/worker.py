@@ -1,4 +1,4 @@
-"""The worker process: `python -m gpubench.measure.worker PIPE LIFELINE`."""
+"""The worker process: `python -m gpubench.measure.worker PIPE LIFELINE CLOCK`."""
 
 import fcntl
 import os
@@ -15,7 +15,8 @@ import cloudpickle
 from gpubench.backends.registry import list_devices, open_device
 from gpubench.backends.runtime import Build, Runtime
 from gpubench.measure.bench import Bench
-from gpubench.measure.link import Link, Phase, Task
+from gpubench.measure.link import Link, Task
+from gpubench.measure.phase import Phase, PhaseClock
 from gpubench.measure.problem import inputs_identity
 from gpubench.model.application import Outputs
 from gpubench.model.device import Device
@@ -93,9 +94,9 @@ def _die_with_parent(lifeline: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def main(pipe: int, lifeline: int) -> None:
+def main(pipe: int, lifeline: int, clock: int) -> None:
     threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
-    link = Link(Connection(pipe))
+    link = Link(Connection(pipe), PhaseClock(clock))
     requests = Requests(link)
     while True:
         try:

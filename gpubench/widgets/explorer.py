@@ -12,6 +12,7 @@ from gpubench.api.running import start
 from gpubench.engine.job import Job
 from gpubench.model.errors import GpubenchError
 from gpubench.model.metric import STANDARD_METRICS
+from gpubench.model.protocol import Protocol
 from gpubench.plot.scaling import scaling
 from gpubench.widgets.fields import Choices, DevicePicker, ParameterFields
 from gpubench.widgets.offers import Offer, call_text, offers
@@ -24,6 +25,18 @@ FIRST_SIZES = ("tiny", "small", "medium")
 ANY_DWARF = "Select a whole dwarf…"
 EVERY_DWARF = "all of them"
 WIDE = {"width": "auto"}
+
+PROTOCOL_OPTIONS: dict[str, tuple[str, tuple[str, Any]]] = {
+    "3 repeats": ("Sweep three times, so that the intervals show slow drift too.", ("repeats", 3)),
+    "cold caches": ("Evict the device's caches before each sample.", ("cache", "cold")),
+}
+
+
+class _Code(str):
+    """Text that stands in a call as it is, without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
 
 
 class Explorer(w.VBox):
@@ -47,6 +60,7 @@ class Explorer(w.VBox):
             *(heading("Devices"), self._devices),
             *self._sections,
             *(heading("Metrics"), self._metrics),
+            *(heading("Measuring"), self._care),
         ]
         view = [
             runner.controls,
@@ -85,6 +99,8 @@ class Explorer(w.VBox):
         self._sizes, self._variants = Choices(self._refresh), Choices(self._refresh)
         self._parameters = ParameterFields(self._refresh)
         self._metrics = Choices(self._refresh)
+        self._care = Choices(self._refresh)
+        self._care.offer({option: hint for option, (hint, _) in PROTOCOL_OPTIONS.items()})
         self._sections = (
             Section("Sizes", self._sizes),
             Section("Variants", self._variants),
@@ -158,7 +174,11 @@ class Explorer(w.VBox):
         params |= self._parameters.values()
         keywords = {"device": devices if len(devices) > 1 else devices[0], "metrics": metrics}
         workloads, spelled = _workloads(picked)
-        return (workloads, params), keywords, call_text("run", spelled, params, keywords)
+        fields = dict(PROTOCOL_OPTIONS[option][1] for option in self._care.chosen)
+        given = ", ".join(f"{name}={value!r}" for name, value in fields.items())
+        shown = keywords | ({"protocol": _Code(f"gb.Protocol({given})")} if fields else {})
+        text = call_text("run", spelled, params, shown)
+        return (workloads, params), keywords | {"protocol": Protocol(**fields)}, text
 
     def _start(self, observer: Observer) -> Job:
         arguments, keywords, text = self._describe()

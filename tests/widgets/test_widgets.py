@@ -230,3 +230,10 @@ def test_the_card_names_the_winner_that_best_gives_and_its_ties(tmp_path):
     card = winners_html(ds, ["time"], settled=True)
     assert "<code>WG=16</code>" in card and "not verified" in card
     assert "tied with 1 other" in card and "<b>2.1 ms</b> WG=32" in card
+
+
+def test_repeats_and_cold_caches_reach_the_run_and_its_code():
+    explorer = gb.Explorer()
+    control(explorer, "3 repeats").value = control(explorer, "cold caches").value = True
+    assert "protocol=gb.Protocol(repeats=3, cache='cold')" in shown_call(explorer)
+    assert explorer._describe()[1]["protocol"] == gb.Protocol(repeats=3, cache="cold")
