@@ -43,7 +43,13 @@ SPACES = {
         "TY": TILES,
         "UNROLL": [1, 5],
     },
-    "cpu": {"BX": [8, 16, 32, 64, 128], "BY": [1, 4], "TX": [1, 2, 4], "TY": [1, 2], "UNROLL": [1]},
+    "cpu": {
+        "BX": [8, 16, 32, 64, 128],
+        "BY": [1, 2, 4, 8],
+        "TX": TILES,
+        "TY": [1, 2],
+        "UNROLL": [1],
+    },
 }
 CACHES = ("CUDA_CACHE_PATH", "POCL_CACHE_DIR", "XDG_CACHE_HOME")
 

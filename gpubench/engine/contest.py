@@ -30,6 +30,8 @@ BUILDS_AHEAD = {"gpu": 512, "cpu": 32}
 FINALISTS = 5
 MOST_FRONT_FINALISTS = 10
 ROUNDS = 3
+# Of the protocol's budget. Taking turns spreads it over longer than a lone point's whole budget.
+FINALIST_BUDGET = 0.4
 # A lucky trial may lead once the finalists' luck is gone; it then gets a heat of its own.
 MOST_HEATS = 3
 TRANSFER_METRICS = ("wall_time", "upload_time", "download_time")
@@ -144,7 +146,7 @@ class Judge:
                 given,
                 repeats=1,
                 samples=int(share) or None,
-                budget=given.budget / count,
+                budget=FINALIST_BUDGET * given.budget / count,
                 warmup=given.warmup / count,
             )
             for share in shares

@@ -23,10 +23,12 @@ from gpubench.model.workload import Workload
 
 # A solve this many seconds and this many budgets long is measured once, while it is verified.
 LONG_SOLVE = 10
+# Enough for a search's finalists, and for a sweep that returns to its builds at each size.
+KEPT_MODULES = 16
 
 
 class Bench:
-    """A worker's device, with the latest build and problem kept for the next point."""
+    """A worker's device, with the latest builds and problem kept for the next point."""
 
     def __init__(self, link: Link, device: Device) -> None:
         link.enter(Phase.START)
@@ -41,7 +43,7 @@ class Bench:
         self.station.workspace.bind({})
         self.station.harness.release()
         self._problem: tuple[Any, Problem] | None = None
-        self._module: tuple[Build, Any, float] | None = None
+        self._modules: dict[Build, tuple[Any, float]] = {}
 
     def measure(self, workload: Workload, task: Task, record: Record) -> None:
         """Fill in `record`, or raise the `PointError` that ends the point."""
@@ -115,10 +117,12 @@ class Bench:
         return solver, problem
 
     def _built(self, task: Task) -> tuple[Any, float]:
-        if self._module is None or self._module[0] != task.build:
+        if task.build not in self._modules:
             self.station.link.enter(Phase.BUILD)
             binary, seconds = task.prebuilt or (None, 0.0)
             started = time.perf_counter()
             module = self.station.runtime.build(task.build, binary)
-            self._module = task.build, module, seconds + time.perf_counter() - started
-        return self._module[1:]
+            self._modules[task.build] = module, seconds + time.perf_counter() - started
+            if len(self._modules) > KEPT_MODULES:
+                del self._modules[next(iter(self._modules))]
+        return self._modules[task.build]
