@@ -1,6 +1,8 @@
 """Finding OpenCL devices, and what their vendors get wrong or leave out."""
 
+import os
 import re
+import sys
 from collections import Counter
 from typing import Any
 
@@ -27,7 +29,17 @@ def find() -> list[tuple[Device, Any]]:
     return found
 
 
+def _pin_pocls_threads() -> None:
+    """Left alone, Linux often wakes them all on one core, and a short kernel reads twice as slow.
+
+    PoCL pins thread i to core i, which is only right for a process that may use every core.
+    """
+    if sys.platform == "linux" and len(os.sched_getaffinity(0)) == os.cpu_count():
+        os.environ.setdefault("POCL_AFFINITY", "1")
+
+
 def _handles() -> list[Any]:
+    _pin_pocls_threads()
     try:
         platforms = cl.get_platforms()
     except cl.Error:  # No driver at all is reported as an error.

@@ -1,11 +1,13 @@
 import itertools
+import os
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import saxpy
+from support import QUICK, saxpy
 
 import gpubench as gb
 from gpubench.backends.timeline import Timeline
@@ -139,3 +141,18 @@ def test_debug_and_fast_maths_builds_reach_the_compiler():
     source = "#ifndef __FAST_RELAXED_MATH__\n#error strict\n#endif\n" + saxpy().source
     assert gb.run(saxpy(source), protocol=gb.Protocol(samples=1, fast_math=True)).verified
     assert gb.run(saxpy(), protocol=gb.Protocol(samples=1, debug=True)).verified
+
+
+def test_pocls_threads_are_pinned_unless_the_user_says_otherwise(monkeypatch):
+    if len(os.sched_getaffinity(0)) != os.cpu_count() or os.cpu_count() == 1:
+        pytest.skip("this process has only some of the cores")
+
+    def pinned_threads():
+        threads = (thread.id for thread in psutil.Process().threads())
+        return sum(len(os.sched_getaffinity(thread)) == 1 for thread in threads)
+
+    kernel = saxpy(operations=pinned_threads)  # counted in the worker
+    monkeypatch.delenv("POCL_AFFINITY", raising=False)
+    assert gb.run(kernel, device="cpu", protocol=QUICK).operations >= os.cpu_count()
+    monkeypatch.setenv("POCL_AFFINITY", "0")
+    assert gb.run(kernel, device="cpu", protocol=QUICK).operations == 0
