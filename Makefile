@@ -8,7 +8,7 @@ lab: $(VENV)/.installed
 	$(BIN)/gpubench lab --folder notebooks $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -29,8 +30,10 @@ def lab(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def nothing_remembered(tmp_path_factory):
-    """Tests neither see nor change the configurations that the user has had remembered."""
-    with pytest.MonkeyPatch.context() as patch:
+def apart_from_the_user(tmp_path_factory):
+    """Tests have remembered configurations of their own, and device locks too: none is timed."""
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as locks:
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        patch.setenv("TMPDIR", locks)
+        patch.setattr(tempfile, "tempdir", locks)
         yield

@@ -27,14 +27,8 @@ def combine(datasets: Iterable[xr.Dataset]) -> xr.Dataset:
     if not parts or not all(isinstance(ds, xr.Dataset) and "parameters" in ds for ds in parts):
         raise GpubenchError("combine takes a list of gpubench results, as in gb.combine([a, b]).")
     trials = concatenate([to_trials(_with_inner_dimensions(ds)) for ds in parts])
-    labels = {name for ds in parts for name in ds.coords if ds[name].attrs.get("role") is None}
-    if sum((ds["device"] == "").any().item() for ds in parts) > 1 and labels <= schema.RESERVED:
-        warnings.warn(
-            "Several of these results name no device, so their points now count as one device's. "
-            "To keep them apart, label each first: ds.assign_coords(device='A100').",
-            GpubenchWarning,
-            stacklevel=2,
-        )
+    if sum(bool((ds["device"] == "").any()) for ds in parts if "device" in ds) > 1:
+        _warn_of_unnamed_devices(trials)
     dimensions = dict.fromkeys(name for ds in parts for name in schema.point_dimensions(ds))
     if TRIAL in dimensions:
         return trials
@@ -42,6 +36,19 @@ def combine(datasets: Iterable[xr.Dataset]) -> xr.Dataset:
     return grid(
         trials, [name for name in {**dict.fromkeys(varying), **dimensions} if name != "repeat"]
     )
+
+
+def _warn_of_unnamed_devices(trials: xr.Dataset) -> None:
+    """Replays of one file agree wherever they meet; two devices' files do not."""
+    unnamed = trials.isel({TRIAL: trials["device"].values == ""})
+    labels = schema.label_names(unnamed)
+    if groups_of(unnamed, [*labels, "time"]).max() > groups_of(unnamed, labels).max():
+        warnings.warn(
+            "Several of these results name no device, so their points now count as one device's. "
+            "To keep them apart, label each first: ds.assign_coords(device='A100').",
+            GpubenchWarning,
+            stacklevel=3,
+        )
 
 
 def _with_inner_dimensions(ds: xr.Dataset) -> xr.Dataset:

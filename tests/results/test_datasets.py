@@ -113,7 +113,7 @@ def test_unlike_measurements_are_not_silently_called_repeats(ds):
 
 def test_results_that_name_no_device_are_not_silently_one_devices(ds):
     with pytest.warns(gb.GpubenchWarning, match="name no device"):
-        gb.combine([moved(ds, "", 1), moved(ds, "", 2)])
+        gb.combine([moved(ds, "", 1), moved(ds, "", 2).assign(time=2 * ds.time)])
 
 
 def test_labels_survive_load_merge_and_save(ds, tmp_path):

@@ -49,7 +49,7 @@ def test_a_later_run_gives_the_cells_line_too(shell):
     assert not error_of(shell, f"%%kernel later --no-build{BODY}")
     kernel = gb.Kernel(shell.user_ns["later"], "fill", args=[], global_size=1)
     with pytest.warns(gb.GpubenchWarning, match="later:3:12"):
-        gb.run(kernel, {"OTHER": 1}, device="cpu", protocol=QUICK)
+        gb.run(kernel, device="cpu", protocol=QUICK)
 
 
 @pytest.mark.parametrize(
