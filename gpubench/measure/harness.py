@@ -23,6 +23,7 @@ class Harness:
         self._runtime = runtime
         self._module = runtime.build(Build(kernel_source("harness/harness.cl")))
         self._flags = runtime.allocate(4 * MAX_PAIRS)
+        runtime.fill(self._flags, 0, 4 * MAX_PAIRS, 0)
         self._group = min(256, runtime.device.max_group_size)
         self._ballast: Any = None
 
@@ -40,12 +41,13 @@ class Harness:
         if not pairs:
             return []
         batch, flags = pairs[:MAX_PAIRS], np.empty(MAX_PAIRS, np.uint32)
-        self._runtime.fill(self._flags, 0, flags.nbytes, 0)
         for slot, (a, b, nbytes) in enumerate(batch):
             words = nbytes // WORD
             self._launch("differs", words, [a, b, np.uint64(words), self._flags, np.int32(slot)])
         self._runtime.read(self._flags, 0, flags)
         self._runtime.collect()
+        if flags.any():
+            self._runtime.fill(self._flags, 0, flags.nbytes, 0)
         return [bool(flag) for flag in flags[: len(batch)]] + self.differ(pairs[MAX_PAIRS:])
 
     def evict_caches(self) -> None:

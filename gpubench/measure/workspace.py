@@ -1,7 +1,7 @@
 """A solve's buffers on the device: guarded, poisoned, restored, and kept between points."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -146,17 +146,26 @@ class Workspace:
 
     def inspect(self) -> None:
         """Raise if a kernel wrote outside its buffers, or into an `In`."""
-        zones = [(s, *zone) for s in self.slots.values() for zone in s.request_guards()]
-        inputs = [s for s in self.slots.values() if isinstance(s.buffer, In) and zones]
-        changed = self._harness.differ([(s.memory, s.initial, s.allocated) for s in inputs])
+        if self._runtime.device.kind == "simulator":
+            return
+        # An In is compared with its copy, guards and all, so its guards are read only to say why.
+        inputs = [slot for slot in self.slots.values() if isinstance(slot.buffer, In)]
+        zones = _requested_guards(slot for slot in self.slots.values() if slot not in inputs)
+        differ = self._harness.differ([(s.memory, s.initial, s.allocated) for s in inputs])
+        changed = list(itertools.compress(inputs, differ))
+        zones += _requested_guards(changed)
         self._runtime.finish()
         for slot, where, written, found in zones:
             if written.tobytes() != found.tobytes():
                 message = f"The kernel wrote {where} of {slot.name}. Check its bounds."
                 raise PointError(Status.WRONG, message, tainted=True)
-        for slot in itertools.compress(inputs, changed):
+        for slot in changed:
             message = f"The kernel changed {slot.name}, an In. If it should, declare it InOut."
             raise PointError(Status.WRONG, message, tainted=True)
+
+
+def _requested_guards(slots: Iterable[Slot]) -> list[tuple[Slot, str, np.ndarray, np.ndarray]]:
+    return [(slot, *zone) for slot in slots for zone in slot.request_guards()]
 
 
 def allocation_size(nbytes: int) -> int:

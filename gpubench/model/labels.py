@@ -33,6 +33,8 @@ def describe_point(parameters: Mapping[str, Any]) -> str:
 
 
 def _plain(value: Any) -> Any:
+    if type(value) in (int, str, float, bool):  # nearly always, and several times for each point
+        return value
     if isinstance(value, np.bool_ | np.integer | np.floating | np.str_):
         return value.item()
     if value is None or isinstance(value, bool | int | float | str):

@@ -189,3 +189,9 @@ def test_each_field_of_a_structure_has_its_own_tolerance():
     assert verify({"out": found}, {"out": np.array([(0.1, 100_000)], exact)}) == "full"
     with pytest.raises(PointError, match=r"out\.i is wrong"):
         verify({"out": found}, {"out": np.array([(0.1, 100_001)], exact)})
+
+
+def test_a_write_just_past_an_input_is_named_as_such():
+    source = support.SAXPY.replace("x)[n - 1] =", "x)[n] =")
+    with pytest.warns(gb.GpubenchWarning, match="wrote past the end of arg1"):
+        gb.run(saxpy(source), {"FAULT": support.WRITES_INPUT}, protocol=QUICK)
