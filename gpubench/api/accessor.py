@@ -1,12 +1,13 @@
 """`ds.gb`: each method forwards to a function of the Dataset."""
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import xarray as xr
 
-from gpubench.results import joining, layout, ranking, schema, tables
+from gpubench.results import comparison, joining, layout, ranking, schema, tables
 
 if TYPE_CHECKING:
     from gpubench.plot.menu import Plots
@@ -19,7 +20,27 @@ class Accessor:
 
     def table(self, metrics: Sequence[str] | None = None, *, pooled: bool = False) -> pd.DataFrame:
         """A row for each point, in SI units. `pooled` merges repeats, as figures do."""
+        if comparison.is_comparison(self._ds):
+            return comparison.table(self._ds)
         return tables.table(self._ds, metrics, pooled=pooled)
+
+    def report(self, template: str = "def") -> str:
+        """benchdnn's perf report: "def", "csv", or a template such as "%prb%,%-time%"."""
+        from gpubench.formats.exports.template import report
+
+        return report(self._ds, template)
+
+    def export(
+        self, path: str | os.PathLike[str] | None = None, format: str | None = None
+    ) -> str | bytes | None:
+        """Write a file, whole or not at all. Without a path, return what it would hold.
+
+        format: "csv", "markdown", "latex", "text", "benchdnn", "beanfarmer", "chrono" or "t4".
+            By default the path's suffix decides, and without a path it is "csv".
+        """
+        from gpubench.formats.exports.catalogue import export
+
+        return export(self._ds, path, format)
 
     def best(
         self, by: str | Sequence[str] | None = None, *, metric: str | None = None

@@ -1,0 +1,74 @@
+"""The formats that results can be exported in."""
+
+import importlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import xarray as xr
+
+from gpubench.model.atomic import replacing
+from gpubench.model.errors import GpubenchError, unknown
+from gpubench.results.comparison import is_comparison
+
+
+@dataclass(frozen=True)
+class Writer:
+    """`function` turns a Dataset into text or bytes. `module` is under `gpubench.formats`."""
+
+    module: str
+    function: str
+    suffix: str = ""
+    takes_comparisons: bool = False
+
+
+WRITERS = {
+    "csv": Writer("exports.tabular", "csv_table", ".csv", takes_comparisons=True),
+    "markdown": Writer("exports.tabular", "markdown_table", ".md", takes_comparisons=True),
+    "latex": Writer("exports.tabular", "latex_table", ".tex", takes_comparisons=True),
+    "text": Writer("exports.tabular", "plain_table", ".txt", takes_comparisons=True),
+    "benchdnn": Writer("exports.template", "default_log", ".log"),
+    "beanfarmer": Writer("exports.studies", "beanfarmer_table"),
+    "chrono": Writer("exports.studies", "chrono_csv"),
+    "t4": Writer("exports.t4", "t4_json", ".json"),
+}
+
+
+def format_for(path: str | os.PathLike[str] | None, format: str | None) -> str:
+    """The format that was named, or else the one that the path's suffix stands for."""
+    if path is not None and not isinstance(path, str | os.PathLike):
+        raise GpubenchError(f"path={path!r} must be a file's path, or None to get the text.")
+    if format is not None:
+        if format not in list(WRITERS):
+            raise unknown("format", format, WRITERS)
+        return format
+    if path is None:
+        return "csv"
+    by_suffix = {writer.suffix: name for name, writer in WRITERS.items() if writer.suffix}
+    if (suffix := Path(path).suffix.lower()) not in by_suffix:
+        raise GpubenchError(
+            f"The name {os.fspath(path)!r} does not say which format to write. End it in one of "
+            f"{', '.join(by_suffix)}, or name the format: {', '.join(WRITERS)}."
+        )
+    return by_suffix[suffix]
+
+
+def export(
+    ds: xr.Dataset, path: str | os.PathLike[str] | None, format: str | None
+) -> str | bytes | None:
+    format = format_for(path, format)
+    writer = WRITERS[format]
+    if is_comparison(ds) and not writer.takes_comparisons:
+        tables = (name for name, each in WRITERS.items() if each.takes_comparisons)
+        raise GpubenchError(f"A comparison has no {format} form. Choose from: {', '.join(tables)}.")
+    module = importlib.import_module(f"gpubench.formats.{writer.module}")
+    content = getattr(module, writer.function)(ds)
+    if path is None:
+        return content
+    write(content, path)
+    return None
+
+
+def write(content: str | bytes, path: str | os.PathLike[str]) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
