@@ -1,20 +1,20 @@
 """What there is to choose from: devices, applications and metrics."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
 from gpubench.applications.catalogue import bundled
-from gpubench.engine import discovery, standby
-from gpubench.engine.lock import holding
-from gpubench.engine.process import Supervision
+from gpubench.engine import discovery
+from gpubench.engine.availability import device_problem, unavailable
+from gpubench.engine.metrics import known_metrics, metric_sets, register_metric
 from gpubench.model.application import Application
 from gpubench.model.device import Device
-from gpubench.model.errors import GpubenchError, unknown
-from gpubench.model.metric import STANDARD_METRICS, Metric
-from gpubench.model.status import PointError
+from gpubench.model.errors import GpubenchError
 from gpubench.model.units import readable
+
+__all__ = ["apps", "device_problem", "devices", "known_metrics", "metrics", "register_metric"]
 
 
 class Devices(list[Device]):
@@ -43,48 +43,22 @@ def apps() -> Mapping[str, Application]:
 
 
 def metrics(device: Any = "auto") -> pd.DataFrame:
-    """Every metric with its units, whether the device can give it, and if not, why."""
+    """Every metric with its units, whether the device can give it, and if not, why.
+
+    `sets` lists the names that bring it along.
+    """
+    known = known_metrics(bundled().values())
     try:
-        reason = device_problem(discovery.select(device))
+        reasons = unavailable(discovery.select(device), known.values())
     except GpubenchError as error:
         if discovery.find_devices():
             raise
-        reason = str(error)
+        reasons = dict.fromkeys(known, str(error))
+    sets = metric_sets()
     rows = [
-        {"name": m.name, "units": m.units, "available": not reason, "reason": reason or ""}
-        | {"description": m.long_name}
-        for m in known_metrics(bundled().values()).values()
+        {"name": name, "units": metric.units, "available": name not in reasons}
+        | {"reason": reasons.get(name, ""), "description": metric.long_name}
+        | {"sets": ", ".join(each for each, members in sets.items() if name in members)}
+        for name, metric in known.items()
     ]
     return pd.DataFrame(rows).set_index("name")
-
-
-_working: set[Device] = set()
-
-
-def device_problem(device: Device) -> str | None:
-    """Why the device cannot build and run a kernel, with what to install; None if it can."""
-    if device not in _working:
-        supervision = Supervision()
-        try:
-            with holding(device.physical, supervision.stop):
-                standby.keep(discovery.open_worker(device, supervision), device)
-        except PointError as error:
-            return str(error)
-        _working.add(device)
-    return None
-
-
-def known_metrics(applications: Iterable[Application]) -> dict[str, Metric]:
-    own = [metric for app in applications for metric in app.metrics]
-    return {metric.name: metric for metric in (*STANDARD_METRICS, *own)}
-
-
-def chosen_metrics(names: Any, applications: Iterable[Application]) -> list[Metric]:
-    names = [names] if isinstance(names, str) else list(names or ())
-    known = known_metrics(applications)
-    if not all(name in known for name in names):
-        known = known_metrics(bundled().values()) | known
-    for name in names:
-        if name not in known:
-            raise unknown("metric", name, known)
-    return [known[name] for name in dict.fromkeys(names)]

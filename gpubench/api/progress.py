@@ -21,6 +21,7 @@ def observer_for(progress: Any, total: int) -> Callable[[Job], None]:
 
     def update(job: Job) -> None:
         done, bar.total = job.progress
+        bar.set_postfix_str(job.activity, refresh=bool(job.activity))
         bar.update(done - bar.n)
         if not job.running:
             bar.close()

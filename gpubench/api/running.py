@@ -9,10 +9,10 @@ import numpy as np
 import xarray as xr
 
 import gpubench.api.accessor  # noqa: F401  registers `ds.gb`
-from gpubench.api.catalogue import chosen_metrics
 from gpubench.api.progress import observer_for
 from gpubench.engine.job import Campaign, Job
 from gpubench.engine.journal import Journal
+from gpubench.engine.metrics import chosen_metrics
 from gpubench.engine.request import read_request
 from gpubench.engine.session import Session
 from gpubench.engine.sweep import Sweep
@@ -43,7 +43,7 @@ def run(
         (dimension `app`); or a dict of labelled versions (dimension `variant`).
     params: a dict or a Space. Lists, ranges and 1-D arrays are swept; anything else is fixed.
     device: a Device, an id, part of a name, "cpu", "gpu" or "auto"; or a list of those.
-    metrics: names from `gb.metrics()`.
+    metrics: names of metrics or sets from `gb.metrics()`, or `Metric`s of your own.
     inputs: an application's inputs by name, as arrays or files, in place of generated ones.
     store: a journal's path. The same call then measures only what is left.
     progress: whether to show a bar (by default, in notebooks and terminals), or a function
@@ -78,7 +78,8 @@ def start(
     """Like `run`, in the background: the Job has `partial()`, `cancel()` and `result()`."""
     request = read_request(what, params, device, inputs)
     apps = [entry.workload.app for entry in request.entries]
-    sweep = Sweep(request, checked_protocol(protocol), chosen_metrics(metrics, apps))
+    chosen = chosen_metrics(metrics, apps, request.devices)
+    sweep = Sweep(request, checked_protocol(protocol), chosen)
     return launch(sweep, store, progress)
 
 

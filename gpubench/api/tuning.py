@@ -6,14 +6,15 @@ from typing import Any
 
 import xarray as xr
 
-from gpubench.api.catalogue import chosen_metrics, known_metrics
 from gpubench.api.running import Params, Progress, Store, checked_protocol, launch
 from gpubench.engine import remembered
+from gpubench.engine.availability import obstacles
 from gpubench.engine.job import Job
+from gpubench.engine.metrics import chosen_metrics, find_metric, known_metrics, with_ingredients
 from gpubench.engine.objective import Objectives
 from gpubench.engine.remembered import forget
 from gpubench.engine.replay import Replay
-from gpubench.engine.request import read_request
+from gpubench.engine.request import Request, read_request
 from gpubench.engine.search import Method, Search
 from gpubench.model.errors import GpubenchError, GpubenchWarning
 from gpubench.model.kernel import Kernel
@@ -23,7 +24,7 @@ from gpubench.model.protocol import Protocol
 from gpubench.model.space import Space
 from gpubench.model.status import Status
 from gpubench.results import schema
-from gpubench.results.assembly import POINT_NUMBERS
+from gpubench.results.measures import POINT_NUMBERS
 from gpubench.results.ranking import best
 from gpubench.results.tables import numeric_names
 
@@ -112,15 +113,33 @@ def start_tuning(
         return launch(Replay(what, space, method), None, progress or False)
     request = read_request(what, params, device, inputs, recall=False)
     apps = [entry.workload.app for entry in request.entries]
-    known = {name: Metric(name, *schema.NUMBERS[name]) for name in POINT_NUMBERS} | known_metrics(
-        apps
-    )
-    shared = set.intersection(*(set(entry.workload.parameters) for entry in request.entries))
-    method = Method.checked(
-        strategy, budget, seed, Objectives.parse(objective, known, [*known, *sorted(shared)])
-    )
-    search = Search(request, checked_protocol(protocol), chosen_metrics(metrics, apps), method)
+    chosen = chosen_metrics(metrics, apps, request.devices)
+    objectives, deciding = _measured_objectives(objective, request, chosen)
+    method = Method.checked(strategy, budget, seed, objectives)
+    search = Search(request, checked_protocol(protocol), chosen, deciding, method)
     return launch(search, store, progress)
+
+
+def _measured_objectives(
+    given: Any, request: Request, chosen: Sequence[Metric]
+) -> tuple[Objectives, list[Metric]]:
+    """The objectives, and every metric that they need."""
+    apps = [entry.workload.app for entry in request.entries]
+    listed = list(given) if isinstance(given, list | tuple) else [given]
+    known = {name: Metric(name, *schema.NUMBERS[name]) for name in POINT_NUMBERS}
+    own = chosen_metrics([each for each in listed if isinstance(each, Metric)], apps, ())
+    known |= {metric.name: metric for metric in (*chosen, *own)} | known_metrics(apps)
+    known |= {metric.name: metric for metric in own}
+    listed = [each.name if isinstance(each, Metric) else each for each in listed]
+    unlisted = (find_metric(each, known) for each in listed if isinstance(each, str))
+    known |= {metric.name: metric for metric in unlisted if metric}
+    shared = set.intersection(*(set(entry.workload.parameters) for entry in request.entries))
+    objectives = Objectives.parse(listed, known, [*known, *sorted(shared)])
+    deciding = with_ingredients(objectives.metrics, apps, known)
+    for device in request.devices:
+        for name, reason in obstacles(device, deciding).items():
+            raise GpubenchError(f"Cannot tune for {name} on {device.name}: {reason}")
+    return objectives, deciding
 
 
 def _recorded_objectives(ds: xr.Dataset, objective: Any) -> Objectives:

@@ -1,8 +1,12 @@
 """The OpenCL back end."""
 
+import contextlib
+import dataclasses
 import functools
 import math
+import re
 import time
+import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -13,7 +17,7 @@ import numpy as np
 import pyopencl as cl
 
 from gpubench.backends.opencl_devices import POCL
-from gpubench.backends.runtime import Build, Shape
+from gpubench.backends.runtime import Build, Resources, Shape
 from gpubench.backends.timeline import Timeline
 from gpubench.model.arguments import Local
 from gpubench.model.build_logs import explained
@@ -35,6 +39,10 @@ SCALAR_KINDS = {
     "float": ("f", 4),
     "double": ("f", 8),
 }
+ASSEMBLER_REPORT = (
+    r"Function properties for {}\s.*?(?P<stack>\d+) bytes stack frame"
+    r".*?Used (?P<registers>\d+) registers"
+)
 OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
 P = ParamSpec("P")
@@ -64,6 +72,7 @@ class Module:
     kernels: dict[str, Any] = field(default_factory=dict)
     fixed_local_memory: dict[str, int] = field(default_factory=dict)
     launched: set[tuple[Any, ...]] = field(default_factory=set)
+    assembler_log: str = ""
 
 
 class OpenCL:
@@ -200,6 +209,32 @@ class OpenCL:
             )
         message = f"The driver refused to launch {name} in work-groups of {group}: {error}."
         return PointError(Status.LAUNCH_FAILED, message, tainted=True)
+
+    def together(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    graph = together
+
+    def replay(self, queue: Callable[[], Any], timeline: Timeline) -> None:
+        return None
+
+    def mark(self, solving: bool) -> None:
+        """No profiler that gpubench drives looks at OpenCL."""
+
+    def resources(self, module: Module, name: str, build: Build) -> Resources:
+        query = cl.kernel_work_group_info.LOCAL_MEM_SIZE
+        local = self._kernel(module, name).get_work_group_info(query, self._handle)
+        if "ptx" not in self.device.features:
+            return Resources(None, local, None)
+        if not module.assembler_log:
+            # Only a build that misses the driver's cache has a log.
+            text, options = f"{build.text}\n// {uuid.uuid4()}", (*build.options, "-cl-nv-verbose")
+            program = self.build(dataclasses.replace(build, text=text, options=options)).program
+            module.assembler_log = program.get_build_info(self._handle, cl.program_build_info.LOG)
+        found = re.search(ASSEMBLER_REPORT.format(re.escape(name)), module.assembler_log, re.DOTALL)
+        if found is None:
+            return Resources(None, local, None)
+        return Resources(int(found["registers"]), local, int(found["stack"]))
 
     def compiles_at_launch(
         self, module: Module, name: str, items: Shape, group: Shape | None

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from gpubench.backends.host import host_caches
 from gpubench.model.device import Device
 
 POCL = "Portable Computing Language"
@@ -81,6 +82,7 @@ def _describe(handle: Any, identifier: str, name: str) -> Device:
         max_group_size=handle.max_work_group_size,
         max_group_shape=tuple(handle.max_work_item_sizes),
         features=_features(handle),
+        caches=host_caches() if _kind(handle) == "cpu" else (),
     )
 
 

@@ -11,7 +11,8 @@ def list_devices() -> list[Device]:
     return [device for device, _ in opencl_devices.find()]
 
 
-def open_device(wanted: Device) -> Runtime:
+def open_device(wanted: Device, *, timed: bool = True) -> Runtime:
+    """Without `timed`, nothing is launched but what is asked for, and times are not to be used."""
     from gpubench.backends import opencl, opencl_devices
 
     for device, handle in opencl_devices.find():

@@ -1,8 +1,9 @@
 """The interface that every back end offers."""
 
 import typing
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,25 @@ class Build:
     options: tuple[str, ...] = ()
     debug: bool = False
     fast_math: bool = False
+    language: str = field(default="opencl", repr=False)  # the repr is part of journals' keys
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a compiler gave one kernel; None where it does not say. Memory is in bytes."""
+
+    registers: int | None
+    local_memory: int | None
+    private_memory: int | None
+
+
+class Replay(typing.Protocol):
+    """One solve's launches, recorded `batch` times over, to be run without the host."""
+
+    batch: int
+
+    def run(self, solves: int) -> float:
+        """The seconds that the device takes for that many solves."""
 
 
 class Runtime(typing.Protocol):
@@ -60,6 +80,21 @@ class Runtime(typing.Protocol):
         self, module: Any, name: str, items: Shape, group: Shape | None, args: Sequence[Any]
     ) -> None:
         """Queue a kernel over `items`, a multiple of `group`."""
+
+    def together(self) -> AbstractContextManager[None]:
+        """The launches in this block may overlap."""
+
+    def graph(self) -> AbstractContextManager[None]:
+        """The launches in this block may go to the device as one."""
+
+    def replay(self, queue: Callable[[], Any], timeline: Timeline) -> Replay | None:
+        """Record what `queue` launches, if a replay would time it better than `timeline` does."""
+
+    def resources(self, module: Any, name: str, build: Build) -> Resources:
+        """Of a kernel as it was last launched."""
+
+    def mark(self, solving: bool) -> None:
+        """Tell a profiler, if one is watching, that the solve starts or has ended."""
 
     def compiles_at_launch(self, module: Any, name: str, items: Shape, group: Shape | None) -> bool:
         """Whether the driver will have to compile before it can start this launch."""

@@ -19,7 +19,7 @@ class Timeline:
         self._last_end = 0
         self._fault: str | None = None
 
-    def add(self, kernel: str, start: int, end: int) -> None:
+    def add(self, kernel: str, start: int, end: int, launches: int = 1) -> None:
         if end < start:
             self._fault = f"the driver says that {kernel} ended {start - end} ns before it started"
         if self._first_start is None:
@@ -27,7 +27,7 @@ class Timeline:
         self._busy += max(0, end - max(start, self._last_end))
         self._last_end = max(end, self._last_end)
         self._by_kernel[kernel] += end - start
-        self.launches[kernel] += 1
+        self.launches[kernel] += launches
 
     @property
     def time(self) -> float:

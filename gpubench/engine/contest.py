@@ -9,13 +9,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from gpubench.engine.metrics import by_probe
 from gpubench.engine.objective import Objectives
 from gpubench.engine.session import Session
+from gpubench.model.metric import Metric
 from gpubench.model.protocol import Protocol
+from gpubench.model.readings import pooled_readings
 from gpubench.model.record import Point, Record
 from gpubench.model.statistics import Estimate, estimate
 from gpubench.model.status import Status
-from gpubench.results.assembly import point_values
+from gpubench.results.measures import measures
 from gpubench.results.ranking import non_dominated
 from gpubench.search.driver import Driver
 
@@ -52,18 +55,35 @@ class Trial:
 
 @dataclass
 class Judge:
-    """Measures trials and puts a cost on them."""
+    """Measures trials and puts a cost on them. Finals read only the `deciding` metrics again."""
 
     session: Session
     protocol: Protocol
     objectives: Objectives
+    metrics: Sequence[Metric]
+    deciding: Sequence[Metric]
     with_transfers: bool
     report: Callable[[], None]
 
     def costs(self, point: Point, record: Record) -> tuple[float, ...]:
         if record.status is not Status.OK:
             return (math.inf,) * len(self.objectives.metrics)
-        return self.objectives.costs(point_values(point, record))
+        return self.objectives.costs(measures(point, record, self.deciding)[0])
+
+    def _probed(
+        self,
+        point: Point,
+        protocol: Protocol,
+        record: Record,
+        metrics: Sequence[Metric],
+        *,
+        screening: bool,
+        turn: int = 0,
+    ) -> Record:
+        passes = by_probe(metrics)
+        return self.session.probe(
+            point, protocol, record, passes, self.report, screening=screening, turn=turn
+        )
 
     def screen(self, driver: Driver, point_at: Callable[[int], Point], trials: list[Trial]) -> None:
         """Run a search to its end, adding to `trials` as it goes."""
@@ -83,9 +103,9 @@ class Judge:
                 break
             index, point, protocol, counts = waiting.popleft()
             cutoff = CLEAR_LOSS * fastest if self.objectives.label == "time" else math.inf
-            record = self.session.measure(
-                point, protocol, screening=not self.with_transfers, cutoff=cutoff
-            )
+            screening = not self.with_transfers
+            record = self.session.measure(point, protocol, screening=screening, cutoff=cutoff)
+            record = self._probed(point, protocol, record, self.metrics, screening=screening)
             step += counts
             trials.append(
                 Trial(point, record, step if counts else math.nan, self.costs(point, record))
@@ -117,8 +137,11 @@ class Judge:
                     self._measure_again(trial, protocol, number)
             for trial, start in zip(finalists, before, strict=True):
                 record = pooled(trial.rounds[start:], self.protocol)
-                # Building again only read the driver's cache.
-                trial.record = dataclasses.replace(record, build_time=trial.record.build_time)
+                trial.record = dataclasses.replace(
+                    record,
+                    build_time=trial.record.build_time,  # building again read the driver's cache
+                    readings=trial.record.readings | record.readings,
+                )
                 trial.is_finalist = True
                 trial.costs = self.costs(trial.point, trial.record)
             self.report()
@@ -158,7 +181,10 @@ class Judge:
         point = dataclasses.replace(trial.point, repeat=number if self.protocol.repeats > 1 else 0)
         # One round's transfers are enough, unless they are what is being tuned.
         screening, turn = number > 0 and not self.with_transfers, 1 + len(trial.rounds)
-        trial.rounds.append(self.session.measure(point, protocol, screening=screening, turn=turn))
+        record = self.session.measure(point, protocol, screening=screening, turn=turn)
+        trial.rounds.append(
+            self._probed(point, protocol, record, self.deciding, screening=screening, turn=turn)
+        )
 
 
 def pooled(rounds: Sequence[Record], protocol: Protocol) -> Record:
@@ -171,6 +197,7 @@ def pooled(rounds: Sequence[Record], protocol: Protocol) -> Record:
     with_transfers = [record for record in rounds if not math.isnan(record.upload_time)]
     return dataclasses.replace(
         rounds[0],
+        readings=pooled_readings([record.readings for record in rounds]),
         samples=samples,
         time=time,
         converged=time.noise() <= protocol.noise,

@@ -98,6 +98,11 @@ class Job:
         return (time.monotonic() - self._started) * (1 - share) / share if share else None
 
     @property
+    def activity(self) -> str:
+        """How far a long pass within one point has come, such as a simulation; else empty."""
+        return self._session.prober.activity
+
+    @property
     def error(self) -> BaseException | None:
         """What ended the run early, other than `cancel`: a full disk, say."""
         return self._error

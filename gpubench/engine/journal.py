@@ -1,5 +1,6 @@
 """Finished points on disk, so that the same call resumes where it was cut off."""
 
+import dataclasses
 import json
 import os
 import sqlite3
@@ -11,13 +12,15 @@ import numpy as np
 
 from gpubench.model.errors import GpubenchError
 from gpubench.model.labels import to_json
+from gpubench.model.readings import Readings
 from gpubench.model.record import Point, Record
 from gpubench.model.statistics import Estimate
 from gpubench.model.status import Status
 
 APPLICATION_ID = int.from_bytes(b"gpub")
 # 1: `points` holds each Record as JSON, with its samples as little-endian float64.
-FORMAT_VERSION = 1
+# 2: a Record may have `readings`. A journal of version 1 needs only the new stamp.
+FORMAT_VERSION = 2
 SCHEMA = f"""
     BEGIN;
     CREATE TABLE points (key TEXT PRIMARY KEY, point TEXT, record TEXT, samples BLOB);
@@ -64,7 +67,7 @@ class Journal:
             )
         # A commit then survives a killed process without waiting for the disk.
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-        db.executescript("BEGIN EXCLUSIVE; COMMIT;")
+        db.executescript(f"BEGIN EXCLUSIVE; PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
 
     def get(self, key: str) -> Record | None:
         with self._reporting():
@@ -78,6 +81,7 @@ class Journal:
     def put(self, key: str, point: Point, record: Record) -> None:
         where = {**point.config, **point.labels, "repeat": point.repeat}
         fields = {n: v for n, v in vars(record).items() if n not in ("samples", "source")}
+        fields["readings"] = dataclasses.asdict(record.readings)
         samples = np.asarray(record.samples, "<f8").tobytes()
         with self._reporting(), self._db:
             self._db.execute(
@@ -109,4 +113,4 @@ def _decoded(text: str, samples: bytes) -> Record:
     fields = json.loads(text)
     fields |= {name: Estimate(*fields[name]) for name in ESTIMATES}
     fields |= {"status": Status(fields["status"]), "samples": np.frombuffer(samples, "<f8")}
-    return Record(**fields)
+    return Record(**fields | {"readings": Readings(**fields.get("readings", {}))})

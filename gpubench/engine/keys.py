@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import json
 import platform
 from typing import Any
 
@@ -43,7 +42,7 @@ def digest(plain: Any) -> str:
 
 @functools.lru_cache(maxsize=16)
 def described(protocol: Protocol) -> str:
-    return json.dumps(dataclasses.asdict(protocol))
+    return protocol.to_json()
 
 
 @functools.lru_cache(maxsize=16)

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from multiprocessing import Pipe
 from typing import Any
@@ -43,6 +43,7 @@ class Supervision:
     stop: threading.Event = field(default_factory=threading.Event)
     references: dict[str, bytes] = field(default_factory=dict)
     held: int = 0
+    on_progress: Callable[[float], None] = lambda share: None
 
     def remember(self, key: str, pickled: bytes) -> None:
         self.references[key] = pickled
@@ -119,6 +120,8 @@ class Worker:
                 self._pipe.send_bytes(cloudpickle.dumps(supervision.references.get(content)))
             elif kind == "remember":
                 supervision.remember(*content)
+            elif kind == "progress":
+                supervision.on_progress(content)
             else:
                 return kind, content
 

@@ -17,6 +17,7 @@ from gpubench.engine.contest import TRANSFER_METRICS, Judge, Trial
 from gpubench.engine.objective import Objectives
 from gpubench.engine.request import Entry, Request
 from gpubench.engine.session import Session
+from gpubench.model.calling import arguments_of
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
 from gpubench.model.metric import Metric
@@ -25,7 +26,8 @@ from gpubench.model.record import Point, Record
 from gpubench.model.space import Space
 from gpubench.model.status import PointError, Status, blamed_on
 from gpubench.model.workload import Workload
-from gpubench.results.assembly import assemble, point_values
+from gpubench.results.assembly import assemble
+from gpubench.results.measures import measures
 from gpubench.results.searches import with_search_variables
 from gpubench.search.budget import Budget
 from gpubench.search.driver import Driver, Outcome
@@ -96,10 +98,17 @@ class Search:
     """See `Campaign`."""
 
     def __init__(
-        self, request: Request, protocol: Protocol, metrics: Sequence[Metric], method: Method
+        self,
+        request: Request,
+        protocol: Protocol,
+        metrics: Sequence[Metric],
+        deciding: Sequence[Metric],
+        method: Method,
     ) -> None:
+        """`deciding` holds the objectives, after the metrics that they are derived from."""
         self._protocol, self._method = protocol, method
-        self._metrics = [*metrics, *(m for m in method.objectives.metrics if m not in metrics)]
+        self._deciding = [metric for metric in deciding if metric not in method.objectives.own]
+        self._metrics = list({m.name: m for m in (*metrics, *self._deciding)}.values())
         self._lanes = list(self._plan(request))
         if not self._lanes:
             raise GpubenchError("The constraints leave no point to try. Loosen them.")
@@ -170,8 +179,10 @@ class Search:
     def run(self, session: Session, report: Callable[[], None]) -> None:
         objectives = self._method.objectives
         wanted = {metric.name for metric in self._metrics} | objectives.needs(TRANSFER_METRICS)
+        wanted |= {a.name for m in self._metrics if m.derive for a in arguments_of(m.derive)}
         with_transfers = bool(wanted & set(TRANSFER_METRICS))
-        judge = Judge(session, self._protocol, objectives, with_transfers, report)
+        metrics = (self._metrics, self._deciding)
+        judge = Judge(session, self._protocol, objectives, *metrics, with_transfers, report)
         contests: dict[Any, list[_Lane]] = {}
         for lane in self._lanes:
             contests.setdefault(lane.contest, []).append(lane)
@@ -199,7 +210,7 @@ class Search:
         points = [trial.point for trial in trials] or [self._lanes[0].point_at(0)]
         records = [trial.record for trial in trials] or [Record()]
         own, protocol = self._method.objectives.own, dataclasses.replace(self._protocol, repeats=1)
-        ds = assemble(points, records, protocol, [m for m in self._metrics if m not in own])
+        ds = assemble(points, records, protocol, self._metrics)
         ds = ds.isel(trial=slice(len(trials)))
         values = [self._own_values(trial) for trial in trials] if own else []
         return with_search_variables(
@@ -219,7 +230,8 @@ class Search:
     def _own_values(self, trial: Trial) -> dict[str, Any]:
         if trial.record.status is not Status.OK:
             return {}
-        return self._method.objectives.with_own(point_values(trial.point, trial.record))
+        values, _ = measures(trial.point, trial.record, self._deciding)
+        return self._method.objectives.with_own(values)
 
 
 def _spent(lane: _Lane) -> float:

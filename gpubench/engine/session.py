@@ -6,6 +6,7 @@ import math
 import platform
 import sys
 import time
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,16 @@ from gpubench.engine.discovery import open_worker
 from gpubench.engine.journal import Journal
 from gpubench.engine.keys import Keys, described, digest
 from gpubench.engine.lock import holding
+from gpubench.engine.probing import Prober
 from gpubench.engine.process import Cancelled, KilledFromOutside, Supervision, Worker
-from gpubench.measure.link import Task
+from gpubench.measure.link import Task, build_of
 from gpubench.measure.phase import Phase
 from gpubench.model.application import Outputs
 from gpubench.model.device import Device
 from gpubench.model.labels import to_json
 from gpubench.model.program import Program
 from gpubench.model.protocol import Protocol
+from gpubench.model.readings import Readings
 from gpubench.model.record import Point, Record
 from gpubench.model.status import PointError, Status, blamed_on
 from gpubench.model.workload import Workload
@@ -41,6 +44,7 @@ class Session:
 
     def __init__(self, journal: Journal | None = None) -> None:
         self.supervision = Supervision()
+        self.prober = Prober()
         self._journal = journal
         self._worker: Worker | None = None
         self._builders: Builders | None = None
@@ -120,6 +124,40 @@ class Session:
             self._journal.put(key, point, record)
         return record
 
+    def probe(
+        self,
+        point: Point,
+        protocol: Protocol,
+        record: Record,
+        passes: Mapping[str, Sequence[str]],
+        report: Callable[[], None],
+        *,
+        screening: bool = False,
+        turn: int = 0,
+    ) -> Record:
+        """What `measure` gave for the same arguments, with the metrics that `passes` names."""
+        if not passes or record.status is not Status.OK:
+            return record
+        self.check_stop()
+        task = Task(point.config, prepare(point, protocol)[1], protocol, screening)
+
+        def read(probe: str, names: list[str]) -> Readings:
+            order = (point.device, probe, names, record.time.median)
+            return self._request("probe", point, task, *order)
+
+        def advance(share: float) -> None:
+            self.prober.advance(share)
+            report()
+
+        self.supervision.on_progress = advance
+        readings = self.prober.complete(point, record, passes, read)
+        if readings == record.readings:
+            return record
+        record = dataclasses.replace(record, readings=readings)
+        if self._journal:
+            self._journal.put(self._key(point, task, turn), point, record)
+        return record
+
     def compute(self, point: Point, protocol: Protocol) -> Outputs:
         _, build = prepare(point, protocol)
         return self._request("compute", point, Task(point.config, build, protocol))
@@ -143,7 +181,7 @@ class Session:
                 return record, True
         return record, False
 
-    def _request(self, method: str, point: Point, task: Task) -> Any:
+    def _request(self, method: str, point: Point, task: Task, *more: Any) -> Any:
         deadlines = {
             Phase.BUILD: task.protocol.build_timeout,
             Phase.FIRST_LAUNCH: task.protocol.build_timeout,
@@ -155,7 +193,7 @@ class Session:
             if token not in self._loaded:
                 worker.call(self.supervision, "load", token, point.workload.pickled)
                 self._loaded.add(token)
-            return worker.call(self.supervision, method, token, task, limits=deadlines)
+            return worker.call(self.supervision, method, token, task, *more, limits=deadlines)
 
     def _worker_for(self, point: Point) -> Worker:
         if failure := self._unusable.get(point.device):
@@ -212,8 +250,10 @@ def prepare(point: Point, protocol: Protocol) -> tuple[Program, Build]:
         if reason := limits.objection(point):
             raise PointError(Status.INVALID, reason)
         program = point.workload.app.program(point.config, point.device)
-        options = tuple(program.options)
-        return program, Build(program.text(), options, protocol.debug, protocol.fast_math)
+        if program.language not in ("opencl", point.device.backend):
+            reason = f"CUDA C++ cannot run on {point.device.name}. Use device='cuda'."
+            raise PointError(Status.INVALID, reason)
+        return program, build_of(program, protocol)
 
 
 def _stamped(record: Record, protocol: Protocol) -> Record:

@@ -8,6 +8,7 @@ from typing import Any
 import xarray as xr
 
 from gpubench.engine import limits
+from gpubench.engine.metrics import by_probe
 from gpubench.engine.request import Entry, Request
 from gpubench.engine.session import Session
 from gpubench.measure.stopping import MAX_SAMPLES
@@ -47,8 +48,11 @@ class Sweep:
         self._points = list(self._plan(request))
         self._records = [Record()] * len(self._points)
         self.total = sum(point.objection is None for point in self._points)
-        self.done = 0
-        self.share_done = 0.0
+        self._passes = by_probe(metrics)
+        self._rounds = 2 if self._passes else 1
+        self._steps = 0
+        self._share_done = self._next_share = 0.0
+        self._session: Session | None = None
         self.notices: Sequence[str] = [
             *(doubt for workload in self.workloads for doubt in workload.doubts()),
             *limits.announcements(self._points),
@@ -64,15 +68,30 @@ class Sweep:
             for values, objection in asked[id(entry)]:
                 yield entry.point(values, device, repeat, objection)
 
+    @property
+    def done(self) -> int:
+        return self._steps // self._rounds
+
+    @property
+    def share_done(self) -> float:
+        within = self._session.prober.share if self._session else 0
+        return self._share_done + within * self._next_share
+
     def run(self, session: Session, report: Callable[[], None]) -> None:
-        weights = [_weight(point, self._protocol) for point in self._points]
-        whole = sum(weights)
-        for index in self._order():
-            point = self._points[index]
-            self._records[index] = session.measure(point, self._protocol)
+        """Every point is timed before any is probed: an energy pass leaves a device hot."""
+        self._session, protocol = session, self._protocol
+        weights = [_weight(point, protocol) for point in self._points]
+        whole, order = self._rounds * sum(weights), self._order()
+        for is_probing, index in itertools.product(range(self._rounds), order):
+            point, record = self._points[index], self._records[index]
+            self._next_share = weights[index] and weights[index] / whole
+            if is_probing:
+                self._records[index] = session.probe(point, protocol, record, self._passes, report)
+            else:
+                self._records[index] = session.measure(point, protocol)
             if point.objection is None:
-                self.done += 1
-                self.share_done += weights[index] / whole
+                self._steps += 1
+                self._share_done += self._next_share
                 report()
 
     def _order(self) -> list[int]:

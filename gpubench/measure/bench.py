@@ -11,8 +11,10 @@ from gpubench.measure.comparison import POISONS
 from gpubench.measure.harness import Harness
 from gpubench.measure.link import Link, Task
 from gpubench.measure.phase import Phase
+from gpubench.measure.probes.base import Subject
 from gpubench.measure.problem import Problem
 from gpubench.measure.solver import Solver, Station
+from gpubench.measure.subject import KernelSubject
 from gpubench.measure.workspace import Workspace
 from gpubench.model.application import Outputs
 from gpubench.model.device import Device
@@ -35,7 +37,7 @@ class Bench:
         runtime = open_device(device)
         harness = Harness(runtime)
         self.station = Station(runtime, link, harness, Workspace(runtime, harness))
-        self.timer_floor = harness.timer_floor
+        _ = harness.timer_floor  # builds and runs a kernel, which proves the driver
         self.release()
 
     def release(self) -> None:
@@ -60,7 +62,14 @@ class Bench:
         record.build_time += solver.context.compile_time
         record.status, record.check = Status.OK, problem.check
         record.inputs_hash = problem.inputs_hash
-        record.timer = self.station.runtime.timer
+
+    def subject(self, workload: Workload, task: Task, seconds: float) -> Subject:
+        """The point as probes see it."""
+
+        def prepare() -> Solver:
+            return self._prepare(workload, task, Record())[0]
+
+        return KernelSubject(self.station, prepare, workload, task, seconds)
 
     def compute(self, workload: Workload, task: Task) -> Outputs:
         solver, problem = self._prepare(workload, task, Record())
@@ -72,18 +81,19 @@ class Bench:
         trip = sampling.round_trip(solver, POISONS[0], cold=cold)
         self._verified(solver, problem, trip.downloaded)
         is_long = trip.solve.host_time > LONG_SOLVE * max(1, protocol.budget)
-        if is_long and protocol.samples in (None, 1) and not trip.solve.fault:
-            samples = sampling.Samples()
-            samples.add(trip.solve)
+        if is_long and protocol.samples in (None, 1) and not trip.solve.timing.fault:
+            samples, floor = sampling.Samples(), self.station.harness.timer_floor
+            samples.add(trip.solve.timing)
             times = (trip.upload_time, trip.download_time, trip.wall_time)
             sampling.report_transfers(record, [times])
         else:
             # Verifying let the device idle, so the first solve warms only if it was a long one.
             warmed_for = trip.solve.host_time if trip.solve.host_time > protocol.budget else 0
+            timed, floor = solver.sampler(trip.solve, cold=cold)
             del trip
-            samples = sampling.sample(solver, protocol, task.cutoff, warmed_for)
+            samples = sampling.sample(timed, protocol, task.cutoff, warmed_for)
             self._verified(solver, problem, sampling.time_transfers(solver, protocol, record))
-        samples.report(record, protocol, self.timer_floor)
+        samples.report(record, protocol, floor)
 
     def _screen(self, solver: Solver, problem: Problem, task: Task, record: Record) -> None:
         workspace = self.station.workspace
@@ -94,8 +104,9 @@ class Bench:
         if not problem.passed_before(solve, task.config):
             problem.verify(solver.finish(solver.download(solve)), task.config)
             problem.keep_on_device(solve)
-        samples = sampling.sample(solver, task.protocol, task.cutoff, solve.host_time)
-        samples.report(record, task.protocol, self.timer_floor)
+        timed, floor = solver.sampler(solve, cold=task.protocol.cache == "cold")
+        samples = sampling.sample(timed, task.protocol, task.cutoff, solve.host_time)
+        samples.report(record, task.protocol, floor)
 
     def _verified(self, solver: Solver, problem: Problem, downloaded: Outputs) -> Outputs:
         self.station.workspace.inspect()

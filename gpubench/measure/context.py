@@ -1,15 +1,17 @@
 """The `ctx` of `Application.solve`."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from gpubench.backends.runtime import Runtime, Shape
+from gpubench.backends.runtime import Build, Resources, Runtime, Shape
 from gpubench.measure.link import Link
 from gpubench.measure.phase import Phase
+from gpubench.measure.probes.base import Meter
 from gpubench.measure.workspace import Slot
 from gpubench.model.application import Inputs
 from gpubench.model.arguments import In
@@ -22,7 +24,10 @@ PYTHON_SCALARS: dict[type, Any] = {int: np.int32, bool: np.int32, float: np.floa
 
 
 class SolveContext:
-    """See `Context`. `compile_time` adds up what the driver spent compiling at first launches."""
+    """See `Context`. `compile_time` adds up what the driver spent compiling at first launches.
+
+    `needs_host` turns true once a solve has read or written a buffer.
+    """
 
     def __init__(
         self,
@@ -38,6 +43,9 @@ class SolveContext:
         self.device = runtime.device
         self.buffers = SimpleNamespace(**slots)
         self.compile_time = 0.0
+        self.needs_host = False
+        self.meter: Meter | None = None
+        self.together, self.graph = runtime.together, runtime.graph
         self._runtime = runtime
         self._link = link
         self._module = module
@@ -88,7 +96,8 @@ class SolveContext:
         self._link.switch(Phase.SOLVE)
 
     def read(self, buffer: Slot, count: int | None = None) -> np.ndarray:
-        return buffer.read(count)
+        with self._transferring():
+            return buffer.read(count)
 
     def write(self, buffer: Slot, values: np.ndarray) -> None:
         if isinstance(buffer.buffer, In):
@@ -96,7 +105,24 @@ class SolveContext:
         copy = np.array(values, dtype=buffer.buffer.array.dtype, order="C")
         if copy.nbytes > buffer.nbytes:
             raise GpubenchError(f"{copy.size} elements do not fit into {buffer.name}.")
-        buffer.write(copy)
+        with self._transferring():
+            buffer.write(copy)
+
+    @contextmanager
+    def _transferring(self) -> Iterator[None]:
+        """A CPU's driver copies in the threads that run the kernels, so a meter is paused."""
+        self.needs_host = True
+        if self.meter:
+            self._runtime.finish()
+            self.meter.stop()
+        yield
+        if self.meter:
+            self._runtime.finish()
+            self.meter.start()
+
+    def resources(self, build: Build) -> dict[str, Resources]:
+        kernels = dict.fromkeys(kernel for kernel, _, _ in self._known)
+        return {name: self._runtime.resources(self._module, name, build) for name in kernels}
 
 
 def _device_value(argument: Any) -> Any:

@@ -21,18 +21,37 @@ LEAST_BALLAST = {"gpu": 512 << 20, "cpu": 64 << 20}
 class Harness:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._module = runtime.build(Build(kernel_source("harness/harness.cl")))
-        self._flags = runtime.allocate(4 * MAX_PAIRS)
-        runtime.fill(self._flags, 0, 4 * MAX_PAIRS, 0)
         self._group = min(256, runtime.device.max_group_size)
         self._ballast: Any = None
+
+    @cached_property
+    def _module(self) -> Any:
+        return self._runtime.build(Build(kernel_source("harness/harness.cl")))
+
+    @cached_property
+    def _flags(self) -> Any:
+        flags = self._runtime.allocate(4 * MAX_PAIRS)
+        self._runtime.fill(flags, 0, 4 * MAX_PAIRS, 0)
+        return flags
+
+    def _launch_nothing(self) -> None:
+        self._runtime.launch(self._module, "nothing", (1,), (1,), [self._flags])
+
+    @cached_property
+    def replay_floor(self) -> float:
+        """The same as `timer_floor`, for a back end that replays."""
+        self._launch_nothing()
+        replay = self._runtime.replay(self._launch_nothing, self._runtime.collect())
+        if replay is None:
+            return self.timer_floor
+        return statistics.median(replay.run(replay.batch) for _ in range(5)) / replay.batch
 
     @cached_property
     def timer_floor(self) -> float:
         """What the timer reads for a kernel that does nothing."""
         times = []
         for _ in range(FLOOR_SAMPLES):
-            self._runtime.launch(self._module, "nothing", (1,), (1,), [self._flags])
+            self._launch_nothing()
             times.append(self._runtime.collect().time)
         return statistics.median(times)
 

@@ -8,8 +8,9 @@ from typing import Any
 import cloudpickle
 
 from gpubench.backends.runtime import Build
-from gpubench.measure.phase import PhaseClock
+from gpubench.measure.phase import Phase, PhaseClock
 from gpubench.model.parameter import Config
+from gpubench.model.program import Program
 from gpubench.model.protocol import Protocol
 
 
@@ -27,6 +28,11 @@ class Task:
     screening: bool = False
     cutoff: float = math.inf
     prebuilt: tuple[bytes | None, float] | None = None  # a binary, and the seconds it took
+
+
+def build_of(program: Program, protocol: Protocol) -> Build:
+    options = tuple(program.options)
+    return Build(program.text(), options, protocol.debug, protocol.fast_math, program.language)
 
 
 class Link:
@@ -50,3 +56,13 @@ class Link:
 
     def remember(self, key: str, value: Any) -> None:
         self.send("remember", (key, cloudpickle.dumps(value)))
+
+
+class Detached(Link):
+    """For a process that has no supervisor."""
+
+    def __init__(self) -> None:
+        self.enter = self.switch = self._ignore
+
+    def _ignore(self, phase: Phase) -> None:
+        pass

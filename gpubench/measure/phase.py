@@ -20,6 +20,7 @@ class Phase(StrEnum):
     FIRST_LAUNCH = "compiling or starting the kernel"
     SOLVE = "running"
     HOST = "preparing or checking data"
+    PROBE = "being probed"
 
 
 PHASES = list(Phase)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpubench.backends.runtime import Build
 from gpubench.measure.comparison import POISONS, verify
+from gpubench.measure.link import build_of
 from gpubench.measure.phase import Phase
 from gpubench.measure.solver import Solve, Solver, Station
 from gpubench.measure.workspace import Slot
@@ -14,6 +14,7 @@ from gpubench.model.application import Application, Inputs, Outputs
 from gpubench.model.arguments import Buffer, InOut, Out
 from gpubench.model.fingerprint import fingerprint
 from gpubench.model.parameter import Config
+from gpubench.model.protocol import Protocol
 from gpubench.model.status import PointError, Status, blamed_on
 from gpubench.model.workload import Workload
 
@@ -78,7 +79,7 @@ class Problem:
         station = self._station
         program = app.program(self._parameters, station.runtime.device)
         station.link.enter(Phase.BUILD)
-        module = station.runtime.build(Build(program.text(), tuple(program.options)))
+        module = station.runtime.build(build_of(program, Protocol()))
         solver = Solver(station, app, module, self._parameters, inputs)
         station.workspace.poison(POISONS[0])
         outputs = solver.download(solver.solve())

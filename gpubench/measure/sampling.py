@@ -3,12 +3,14 @@
 import statistics
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpubench.measure.comparison import POISONS
 from gpubench.measure.phase import Phase
 from gpubench.measure.solver import Solve, Solver
 from gpubench.measure.stopping import FEWEST_SAMPLES, MIN_SHARE_OF_BUDGET, StoppingRule
+from gpubench.measure.timing import Timing
 from gpubench.model.application import Outputs
 from gpubench.model.protocol import Protocol
 from gpubench.model.record import Record
@@ -30,42 +32,44 @@ class Samples:
         self._kernel_times: dict[str, list[float]] = defaultdict(list)
         self._launches: dict[str, list[int]] = defaultdict(list)
         self._refused = 0
-        self._fault = ""
+        self._fault = self._timer = ""
 
-    def add(self, solve: Solve) -> None:
-        if solve.fault:
-            self._refused, self._fault = self._refused + 1, solve.fault
+    def add(self, timing: Timing) -> None:
+        if timing.fault:
+            self._refused, self._fault = self._refused + 1, timing.fault
             if self._refused >= MAX_REFUSED + len(self.times):
-                raise PointError(Status.LAUNCH_FAILED, f"Nothing can be timed: {solve.fault}.")
+                raise PointError(Status.LAUNCH_FAILED, f"Nothing can be timed: {timing.fault}.")
             return
-        self.times.append(solve.timeline.time)
-        self._spans.append(solve.span)
-        for kernel, seconds in solve.timeline.kernel_times.items():
+        self._timer = timing.timer
+        self.times.append(timing.time)
+        self._spans.append(timing.span)
+        for kernel, seconds in timing.kernel_times.items():
             self._kernel_times[kernel].append(seconds)
-            self._launches[kernel].append(solve.timeline.launches[kernel])
+            self._launches[kernel].append(timing.launches[kernel])
 
     def report(self, record: Record, protocol: Protocol, timer_floor: float) -> None:
-        record.samples = self.times
+        record.samples, record.timer = self.times, self._timer
         record.time, record.span_time = estimate(self.times), estimate(self._spans)
         record.kernel_time = {k: statistics.median(v) for k, v in self._kernel_times.items()}
         record.launches = {k: statistics.median_low(v) for k, v in self._launches.items()}
         record.converged = record.time.noise() <= protocol.noise
         record.timer_floor = timer_floor
-        floor = timer_floor * sum(record.launches.values())
+        floor = timer_floor * max(1, sum(record.launches.values()))
         record.near_timer_floor = record.time.median < NEAR_FLOOR * floor
         if self._refused:
             record.message = f"{self._refused} samples were refused: {self._fault}."
 
 
-def sample(solver: Solver, protocol: Protocol, cutoff: float, warmed_for: float) -> Samples:
+def sample(
+    timed: Callable[[], Timing], protocol: Protocol, cutoff: float, warmed_for: float
+) -> Samples:
     """Warm up on the path that is measured, then sample until the rule is met."""
-    cold = protocol.cache == "cold"
     warm_at = time.perf_counter() + protocol.warmup - warmed_for
     while time.perf_counter() < warm_at:
-        solver.solve(cold=cold)
+        timed()
     samples, rule, started = Samples(), StoppingRule(protocol, cutoff), time.perf_counter()
     while not rule.finished(samples.times, time.perf_counter() - started):
-        samples.add(solver.solve(cold=cold))
+        samples.add(timed())
     return samples
 
 

@@ -1,20 +1,27 @@
 """Single solves of one configuration."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gpubench.backends.runtime import Runtime
+from gpubench.backends.runtime import Replay, Runtime
 from gpubench.backends.timeline import Timeline
 from gpubench.measure.context import SolveContext
 from gpubench.measure.harness import Harness
 from gpubench.measure.link import Link
 from gpubench.measure.phase import Phase
+from gpubench.measure.probes.base import Meter
+from gpubench.measure.timing import Timing
 from gpubench.measure.workspace import Slot, Workspace
 from gpubench.model.application import Application, Inputs, Outputs
 from gpubench.model.arguments import InOut, Out
 from gpubench.model.parameter import Config
 from gpubench.model.status import PointError, Status, blamed_on
+
+GRAPH_REPLAY = "graph replay"
+# Solves queued between two waits of a burst.
+MOST_QUEUED = 256
 
 
 @dataclass
@@ -29,13 +36,12 @@ class Station:
 
 @dataclass
 class Solve:
-    """One solve's times. `outputs` are still on the device; `fault` says why to disbelieve it."""
+    """One solve. `outputs` are still on the device."""
 
     timeline: Timeline
-    span: float
+    timing: Timing
     host_time: float
     outputs: Outputs
-    fault: str | None
 
 
 class Solver:
@@ -50,7 +56,9 @@ class Solver:
         self._declared = {n: s for n, s in slots.items() if isinstance(s.buffer, Out | InOut)}
         self.context = SolveContext(station.runtime, station.link, module, slots, config, inputs)
 
-    def solve(self, *, cold: bool = False, restore: bool = True) -> Solve:
+    def solve(
+        self, *, cold: bool = False, restore: bool = True, meter: Meter | None = None
+    ) -> Solve:
         station, context = self.station, self.context
         if restore:
             station.workspace.restore()
@@ -58,26 +66,78 @@ class Solver:
             station.harness.evict_caches()
         station.runtime.finish()
         station.link.enter(Phase.SOLVE)
+        context.meter = meter
+        if meter:
+            meter.start()
         compiled_before, started = context.compile_time, time.perf_counter()
-        try:
-            with blamed_on("The solve", Status.LAUNCH_FAILED):
-                outputs = self._app.solve(context)
-        except PointError as error:
-            if not error.tainted:
-                station.runtime.collect()  # or the next point would be charged these launches
-            raise
-        timeline = station.runtime.collect()
+        outputs = self._queue()
+        station.runtime.finish()
         elapsed = time.perf_counter() - started
+        if meter:
+            meter.stop()
+        context.meter = None
+        timeline = station.runtime.collect()
         if not timeline.launches:
             raise PointError(Status.LAUNCH_FAILED, "The solve launched no kernel.")
         compiling = context.compile_time - compiled_before
-        return Solve(
-            timeline,
+        timing = Timing(
+            time=timeline.time,
             span=max(timeline.time, timeline.span - compiling),
-            host_time=elapsed - compiling,
-            outputs=self._declared if outputs is None else outputs,
+            timer=station.runtime.timer,
+            kernel_times=timeline.kernel_times,
+            launches=timeline.launches,
             fault=timeline.fault(elapsed),
         )
+        outputs = self._declared if outputs is None else outputs
+        return Solve(timeline, timing, elapsed - compiling, outputs)
+
+    def _queue(self) -> Outputs | None:
+        try:
+            with blamed_on("The solve", Status.LAUNCH_FAILED):
+                return self._app.solve(self.context)
+        except PointError as error:
+            if not error.tainted:
+                self.station.runtime.collect()  # or the next point would be charged these launches
+            raise
+
+    def replay(self, solve: Solve) -> Replay | None:
+        """Only for a solve that can be repeated as it is, with nothing done in between."""
+        if self.context.needs_host or self.station.workspace.needs_restoring:
+            return None
+        return self.station.runtime.replay(self._queue, solve.timeline)
+
+    def sampler(self, first: Solve, *, cold: bool) -> tuple[Callable[[], Timing], float]:
+        """The best way to time this solve again, and what that reads for an empty kernel."""
+        harness = self.station.harness
+        replay = None if cold else self.replay(first)
+        if replay is None:
+            return lambda: self.solve(cold=cold).timing, harness.timer_floor
+        launches = first.timing.launches
+
+        def replayed() -> Timing:
+            self.station.link.enter(Phase.SOLVE)
+            seconds = replay.run(replay.batch) / replay.batch
+            # A replay cannot tell several kernels apart, so those are timed by events as well.
+            by_kernel = self.solve().timing.kernel_times if len(launches) > 1 else None
+            by_kernel = by_kernel or dict.fromkeys(launches, seconds)
+            return Timing(seconds, seconds, GRAPH_REPLAY, by_kernel, launches)
+
+        return replayed, harness.replay_floor
+
+    def burst(self, count: int, *, cold: bool, solving: bool) -> float:
+        """See `Subject.burst`."""
+        station, busy = self.station, 0.0
+        for number in range(1, count + 1):
+            station.link.enter(Phase.SOLVE)
+            station.workspace.restore()
+            if cold:
+                station.harness.evict_caches()
+            if solving:
+                self._queue()
+            if cold or number == count or number % MOST_QUEUED == 0:
+                station.link.enter(Phase.PROBE)
+                busy += station.runtime.collect().time
+        return busy
 
     def download(self, solve: Solve) -> Outputs:
         self.station.link.enter(Phase.HOST)

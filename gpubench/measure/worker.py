@@ -17,10 +17,12 @@ from gpubench.backends.runtime import Build, Runtime
 from gpubench.measure.bench import Bench
 from gpubench.measure.link import Link, Task
 from gpubench.measure.phase import Phase, PhaseClock
+from gpubench.measure.probes.registry import probes
 from gpubench.measure.problem import inputs_identity
 from gpubench.model.application import Outputs
 from gpubench.model.device import Device
 from gpubench.model.fingerprint import INSTALLED
+from gpubench.model.readings import Readings
 from gpubench.model.record import Record
 from gpubench.model.status import PointError, Status, blamed_on
 from gpubench.model.workload import Workload
@@ -46,11 +48,25 @@ class Requests:
     def load(self, token: str, pickled: bytes) -> None:
         with blamed_on("Loading the workload in the worker"):
             self._workloads[token] = cloudpickle.loads(pickled)
+        self._workloads[token].pickled = pickled
 
     def measure(self, token: str, task: Task) -> Record:
         record = Record()
         self.bench.measure(self._workloads[token], task, record)
         return record
+
+    def obstacles(self, device: Device, probe: str, names: list[str]) -> dict[str, str]:
+        self._link.enter(Phase.PROBE)
+        return probes()[probe].obstacles(device, names)
+
+    def probe(
+        self, token: str, task: Task, device: Device, probe: str, names: list[str], seconds: float
+    ) -> Readings:
+        readings = Readings(missing=self.obstacles(device, probe, names))
+        if possible := [name for name in names if name not in readings.missing]:
+            subject = self.bench.subject(self._workloads[token], task, seconds)
+            readings |= probes()[probe].read(subject, possible)
+        return readings
 
     def compute(self, token: str, task: Task) -> Outputs:
         return self.bench.compute(self._workloads[token], task)

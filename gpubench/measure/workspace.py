@@ -128,6 +128,10 @@ class Workspace:
     def footprint(self) -> int:
         return sum(slot.nbytes for slot in self.slots.values())
 
+    @property
+    def needs_restoring(self) -> bool:
+        return any(isinstance(slot.buffer, InOut) for slot in self.slots.values())
+
     def restore(self) -> None:
         for slot in self.slots.values():
             if isinstance(slot.buffer, InOut):

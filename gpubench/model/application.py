@@ -2,6 +2,7 @@
 
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -72,6 +73,12 @@ class Context(typing.Protocol):
 
     def write(self, buffer: Any, values: np.ndarray) -> None:
         """Overwrite the start of a buffer that is not an `In`."""
+
+    def together(self) -> AbstractContextManager[None]:
+        """The launches in this block are independent. With the feature "streams", they overlap."""
+
+    def graph(self) -> AbstractContextManager[None]:
+        """With the feature "graphs", this block's launches are built into one and timed as one."""
 
 
 class Application:

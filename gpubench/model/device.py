@@ -8,7 +8,8 @@ class Device:
     """One device as one driver shows it. Sizes are in bytes.
 
     `name` labels results and is unique on a machine. `physical` is shared by all drivers of one
-    chip. `features` may hold "fp64", "ptx" (inline PTX), "dp4a" and "mma_int8".
+    chip. `features` may hold "fp64", "ptx" (inline PTX), "dp4a", "mma_int8", "streams" and
+    "graphs". `caches` lists the data caches that are known, as (level, bytes).
     """
 
     id: str
@@ -25,3 +26,4 @@ class Device:
     max_group_size: int = field(repr=False)
     max_group_shape: tuple[int, ...] = field(repr=False)
     features: frozenset[str] = field(default=frozenset(), repr=False)
+    caches: tuple[tuple[str, int], ...] = field(default=(), repr=False)

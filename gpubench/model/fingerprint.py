@@ -24,6 +24,9 @@ INSTALLED = (
     site.getusersitepackages(),
     *site.getsitepackages(),
 )
+# Stands for the rest of gpubench, so that a journal resumes after an upgrade. Change it when a
+# release would measure a stored point differently.
+METHOD_REVISION = "4c02a3d6cb62eeb4f7ffb70aab7c55a5283c7d952a1e29e306eb7d3701efdad0"
 CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__module__", "__slotnames__"}
 CLASS_BOOKKEEPING |= {"__firstlineno__", "__annotations__", "_abc_impl", "__dataclass_fields__"}
 SCALARS = (type(None), bool, int, float, complex, str, range, type(Ellipsis), np.dtype)
@@ -116,7 +119,9 @@ def _definition_parts(value: Any) -> Iterator[Any]:
     if isinstance(value, types.FunctionType):
         yield [cell.cell_contents for cell in value.__closure__ or ()]
     if package == "gpubench":
-        yield from (module_name, getattr(value, "__qualname__", ""), _own_code())
+        is_bundled = module_name.startswith("gpubench.applications")
+        revision = _bundled_code() if is_bundled else METHOD_REVISION
+        yield from (module_name, getattr(value, "__qualname__", ""), revision)
     elif is_installed:
         version = str(getattr(sys.modules.get(package), "__version__", ""))
         yield from (module_name, getattr(value, "__qualname__", ""), version)
@@ -139,9 +144,6 @@ def _globals(code: types.CodeType) -> set[str]:
 
 
 @functools.cache
-def _own_code() -> str:
-    """The code of gpubench that decides what a measurement gives."""
-    package = Path(__file__).parents[1]
-    folders = ("model", "backends", "measure", "applications")
-    files = sorted(path for folder in folders for path in (package / folder).rglob("*.py"))
+def _bundled_code() -> str:
+    files = sorted((Path(__file__).parents[1] / "applications").rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpubench.model.errors import GpubenchError, unknown
 
-LANGUAGES = ("opencl",)
+LANGUAGES = ("opencl", "cuda")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,8 @@ class Kernel:
     defines: the macros; by default the tuning parameters.
     options: compiler options.
     problem: the names of the problem parameters; by default those that `args` takes.
+    language: "opencl", which runs on both back ends, or "cuda". In CUDA C++ `name` may have
+        template arguments, and a `Local` sizes the `extern __shared__` array.
     """
 
     source: str | os.PathLike[str] | Sequence[os.PathLike[str]] = field(repr=False)

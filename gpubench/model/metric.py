@@ -1,14 +1,16 @@
 """The quantities that a run can report."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+
+from gpubench.model.errors import GpubenchError
 
 
 @dataclass(frozen=True)
 class Metric:
     """A variable of the Dataset.
 
-    `derive` gets the measured variables and the parameters that it names; without it the value
+    `derive` gets the metrics and the parameters that it names, in SI units; without it the value
     is measured directly. `time_exponent` says that the metric is proportional to that power of
     `time`, which gives it an interval.
     """
@@ -17,8 +19,28 @@ class Metric:
     units: str
     long_name: str
     derive: Callable[..., float] | None = None
+    _: KW_ONLY
     higher_is_better: bool = False
     time_exponent: int = 0
+
+    def __post_init__(self) -> None:
+        if not self.name or not all(isinstance(t, str) for t in (self.name, self.units)):
+            raise GpubenchError(f"A metric needs a name and units as text, not {self!r}.")
+        if not isinstance(self.long_name, str) or not (
+            self.derive is None or callable(self.derive)
+        ):
+            raise GpubenchError(
+                f"The metric {self.name!r} takes its units, a description and then a function."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probed(Metric):
+    """A metric that the named probe reads. `notes` describes the flags and texts beside it."""
+
+    probe: str
+    per_kernel: bool = False
+    notes: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 
 STANDARD_METRICS = (

@@ -87,7 +87,7 @@ class OneLaunch(Application):
         if "include" in self.source:
             folders = dict.fromkeys(Path(path).resolve().parent for path in self.kernel.paths())
             options += [f'-I "{f}"' if " " in str(f) else f"-I {f}" for f in folders]
-        return Program(self.source, defines, options)
+        return Program(self.source, defines, options, language=self.kernel.language)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
         return {name: value for name, value in inputs.items() if isinstance(value, Buffer)}
@@ -109,6 +109,9 @@ class KernelWorkload(Workload):
 
     app: OneLaunch
 
+    def suits(self, device: Device) -> bool:
+        return self.app.kernel.language in ("opencl", device.backend)
+
     def data_parameters(self, config: Config) -> Config:
         return Config({n: config[n] for n in (*self.app.args_take, *self.problem_names)})
 
@@ -121,7 +124,7 @@ class KernelWorkload(Workload):
         app = self.app
         if app.kernel.defines is not None or "include" in app.words:
             return []
-        used = {*app.taken, *app.words, *app.reference_takes}
+        used = {*app.taken, *app.words, *app.reference_takes, *re.findall(r"\w+", app.name)}
         return [
             f"The parameter {name!r} is named by neither the source nor a function of {app.name}, "
             "so it changes nothing. Check its spelling."

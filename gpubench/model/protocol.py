@@ -1,13 +1,17 @@
 """How to measure."""
 
+import json
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from numbers import Integral, Real
 
 from gpubench.model.errors import GpubenchError, unknown
+from gpubench.model.simulation import Simulation
 
 CACHE_MODES = ("warm", "cold")
 MAX_FIXED_SAMPLES = 1_000_000
+# Written only when set, so that results and journals that lack them still match.
+OPTIONAL = ("pin", "simulation")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +31,8 @@ class Protocol:
     seed: the seed of generated inputs.
     debug: build without optimisation.
     fast_math: let the compiler relax floating-point rules.
+    pin: keep a CPU workload on the first `threads` cores.
+    simulation: a `Simulation`, for the `aiwc_` and `simulated_` metrics.
     """
 
     timeout: float | None = None
@@ -40,6 +46,8 @@ class Protocol:
     seed: int = 0
     debug: bool = False
     fast_math: bool = False
+    pin: bool = False
+    simulation: Simulation | None = None
 
     def __post_init__(self) -> None:
         if self.cache not in CACHE_MODES:
@@ -50,13 +58,31 @@ class Protocol:
         self._settle("samples", int, zero_allowed=False)
         self._settle("repeats", int, zero_allowed=False)
         self._settle("seed", int, zero_allowed=True)
-        for name in ("debug", "fast_math"):
+        for name in ("debug", "fast_math", "pin"):
             if not isinstance(getattr(self, name), bool):
                 raise GpubenchError(f"{name}={getattr(self, name)!r} must be True or False.")
+        if not isinstance(self.simulation, Simulation | None):
+            raise GpubenchError(f"simulation={self.simulation!r} must be a gb.Simulation(...).")
         if self.samples is not None and self.samples > MAX_FIXED_SAMPLES:
             raise GpubenchError(
                 f"samples={self.samples} is over the limit of {MAX_FIXED_SAMPLES:,}. Ask for fewer."
             )
+
+    def to_json(self) -> str:
+        """As in a Dataset's `protocol`."""
+        fields = asdict(self)
+        return json.dumps(
+            {n: v for n, v in fields.items() if n not in OPTIONAL or getattr(self, n)}
+        )
+
+    @classmethod
+    def from_json(cls, text: str) -> "Protocol":
+        try:
+            fields = json.loads(text)
+            simulation = fields.pop("simulation", None)
+            return cls(**fields, simulation=Simulation(**simulation) if simulation else None)
+        except (ValueError, TypeError, AttributeError) as error:
+            raise GpubenchError(f"{text!r} does not describe a protocol: {error}.") from error
 
     def _settle(self, name: str, kind: type, *, zero_allowed: bool) -> None:
         """Check a number and store it as a plain one, so that equal protocols read the same."""

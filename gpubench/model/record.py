@@ -9,6 +9,7 @@ from typing import Any
 from gpubench.model.device import Device
 from gpubench.model.labels import to_json
 from gpubench.model.parameter import Config
+from gpubench.model.readings import Readings
 from gpubench.model.statistics import Estimate
 from gpubench.model.status import Status
 from gpubench.model.workload import Workload
@@ -75,3 +76,4 @@ class Record:
     source_hash: str = ""
     build_hash: str = ""
     inputs_hash: str = ""
+    readings: Readings = field(default_factory=Readings)

@@ -88,6 +88,10 @@ class Workload:
         stated = {n: v for n, v in declared.items() if v is not None and preset == CUSTOM}
         return {**declared, **presets[named], **stated, "problem_size": CUSTOM}
 
+    def suits(self, device: Device) -> bool:
+        """Whether to prefer this device where a request such as "auto" leaves a choice."""
+        return True
+
     def problem_of(self, config: Config) -> Config:
         return Config({name: config[name] for name in self.problem_names})
 

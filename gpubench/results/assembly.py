@@ -1,5 +1,7 @@
 """From points and their records to a Dataset of trials."""
 
+import functools
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,25 +9,19 @@ import numpy as np
 import xarray as xr
 
 from gpubench.model.calling import evaluate
+from gpubench.model.device import Device
 from gpubench.model.labels import NOT_APPLICABLE
-from gpubench.model.metric import STANDARD_METRICS, Metric
+from gpubench.model.metric import Metric
 from gpubench.model.protocol import Protocol
 from gpubench.model.record import Point, Record
 from gpubench.model.status import Status
 from gpubench.model.version import __version__
 from gpubench.results import schema
+from gpubench.results.measures import DERIVED, metric_variables
 from gpubench.results.schema import TRIAL
 
-DERIVED = [metric for metric in STANDARD_METRICS if metric.derive]
 RECORDED = [name for name in vars(Record()) if name in schema.NUMBERS | schema.FLAGS | schema.TEXTS]
 SPECIAL = (*schema.WITH_INTERVALS, "kernel_time", "launches")
-POINT_NUMBERS = [
-    n for n in RECORDED if n in schema.NUMBERS and n not in ("kernel_time", "launches")
-]
-WHY_MISSING = {
-    "flops": "the workload does not count its operations",
-    "bandwidth": "the workload does not count both bytes_read and bytes_written",
-}
 
 
 def assemble(
@@ -35,22 +31,24 @@ def assemble(
     metrics: Sequence[Metric],
 ) -> xr.Dataset:
     """`metrics` are those asked for, which get a reason wherever they are missing."""
-    columns = _outcomes(records) | _provenance(points)
+    columns, labels = _outcomes(records) | _provenance(points), _labels(points, protocol)
     variables = {
-        name: ((TRIAL,), values, schema.attributes(name)) for name, values in columns.items()
+        name: ((TRIAL,), values, schema.attributes(name))
+        for name, values in columns.items()
+        if name not in labels
     }
-    kernels = list(dict.fromkeys(name for record in records for name in record.kernel_time))
+    by_kernel = (d for r in records for d in (r.kernel_time, *r.readings.by_kernel.values()))
+    kernels = list(dict.fromkeys(name for each in by_kernel for name in each))
     ds = xr.Dataset(
         variables | _inner_variables(records, kernels),
         coords={
             TRIAL: np.arange(len(points)),
             "kernel": np.array(kernels, object),
-            **_labels(points, protocol),
+            **labels,
         },
     )
     ds = ds.assign_coords(sample=np.arange(ds.sizes["sample"]))
-    ds = ds.assign(_own_metrics(points, records, metrics))
-    return ds.assign(_reasons(ds, [metric.name for metric in metrics]))
+    return ds.assign(metric_variables(points, records, metrics, kernels))
 
 
 def _outcomes(records: Sequence[Record]) -> dict[str, np.ndarray]:
@@ -76,12 +74,18 @@ def _provenance(points: Sequence[Point]) -> dict[str, np.ndarray]:
         "device_kind": [point.device.kind for point in points],
         "backend": [point.device.backend for point in points],
         "driver": [point.device.driver for point in points],
+        "cache_sizes": [_cache_sizes(point.device) for point in points],
         "gpubench_version": [__version__] * len(points),
     }
     remembered = np.array([point.remembered for point in points], bool)
     return {n: np.array(values, object) for n, values in columns.items()} | {
         "remembered": remembered
     }
+
+
+@functools.cache
+def _cache_sizes(device: Device) -> str:
+    return json.dumps(dict(device.caches))
 
 
 def _inner_variables(records: Sequence[Record], kernels: list[str]) -> dict[str, Any]:
@@ -115,46 +119,3 @@ def _labels(points: Sequence[Point], protocol: Protocol) -> dict[str, Any]:
     if protocol.repeats > 1:
         labels["repeat"] = (TRIAL, np.array([point.repeat for point in points], int))
     return labels
-
-
-def point_values(point: Point, record: Record) -> dict[str, Any]:
-    """An `ok` point's parameters and metrics, those that its application defines included."""
-    values = {name: getattr(record, name) for name in POINT_NUMBERS}
-    values |= {name: values[name].median for name in schema.WITH_INTERVALS} | point.config
-    for metric in (*DERIVED, *point.workload.app.metrics):
-        try:
-            values[metric.name] = evaluate(metric.derive or np.nan, values)
-        except Exception:  # one missing value must not cost the whole Dataset
-            values[metric.name] = np.nan
-    return values
-
-
-def _own_metrics(
-    points: Sequence[Point], records: Sequence[Record], chosen: Sequence[Metric]
-) -> dict[str, Any]:
-    """The metrics that applications define, such as the beamformer's real-time fraction."""
-    workloads = dict.fromkeys(point.workload for point in points)
-    metrics = [*chosen, *(metric for workload in workloads for metric in workload.app.metrics)]
-    own = {metric.name: metric for metric in metrics if metric.name not in schema.NUMBERS}
-    columns = {name: np.full(len(points), np.nan) for name in own}
-    for index, (point, record) in enumerate(zip(points, records, strict=True)):
-        if point.workload.app.metrics and record.status is Status.OK:
-            values = point_values(point, record)
-            for metric in point.workload.app.metrics:
-                columns[metric.name][index] = values[metric.name]
-    return {name: (TRIAL, columns[name], schema.metric_attributes(m)) for name, m in own.items()}
-
-
-def _reasons(ds: xr.Dataset, metrics: Sequence[str]) -> dict[str, Any]:
-    reasons = {}
-    for name in metrics:
-        missing = (ds["status"].values == Status.OK.value) & ds[name].isnull().values
-        if missing.any():
-            why = WHY_MISSING.get(name, "the application does not define it there")
-            text = np.where(missing, why, "").astype(object)
-            reasons[name + schema.REASON_SUFFIX] = (
-                TRIAL,
-                text,
-                {"long_name": f"why {name} is missing"},
-            )
-    return reasons

@@ -16,11 +16,20 @@ def findings(ds: xr.Dataset) -> list[str]:
     found = []
     if Status.OK.value not in statuses and Status.PENDING.value not in statuses:
         found.append(f"No point is ok. {commonest_failure(ds)}")
-    for name in map(str, ds.data_vars):
-        if name.endswith(REASON_SUFFIX):
-            reasons = "; ".join(sorted(set(ds[name].values.ravel().tolist()) - {""}))
-            found.append(f"{name.removesuffix(REASON_SUFFIX)} is missing where {reasons}.")
-    return found
+    return found + missing_metrics(ds)
+
+
+def missing_metrics(ds: xr.Dataset) -> list[str]:
+    """One warning at most, with a line for each cause."""
+    by_reason: dict[str, list[str]] = {}
+    for name in (str(name) for name in ds.data_vars if str(name).endswith(REASON_SUFFIX)):
+        for reason in sorted(set(ds[name].values.ravel().tolist()) - {""}):
+            by_reason.setdefault(reason, []).append(name.removesuffix(REASON_SUFFIX))
+    lines = [
+        f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} missing: {reason.rstrip('.')}."
+        for reason, names in by_reason.items()
+    ]
+    return ["\n".join(lines)] if lines else []
 
 
 def commonest_failure(ds: xr.Dataset) -> str:

@@ -50,6 +50,7 @@ TEXTS = {
     "device_kind": "cpu or gpu",
     "backend": "back end",
     "driver": "driver",
+    "cache_sizes": "the device's data caches, in bytes (JSON)",
     "host": "host name",
     "source": "kernel source",
     "source_hash": "SHA-256 of the source, shortened",
@@ -66,6 +67,8 @@ SEARCH_VARIABLES: dict[str, tuple[type, dict[str, str]]] = {
     "finalist": (bool, {"long_name": "measured again, in turns with the other leaders"}),
     "tied": (bool, {"long_name": "statistically tied for the win"}),
 }
+# Programs may already have parameters of these names, which then take their place.
+YIELDING = {"cache_sizes"}
 SEL_KEYWORDS = ("indexers", "method", "tolerance", "drop")
 RESERVED = frozenset(
     {
@@ -78,6 +81,7 @@ RESERVED = frozenset(
         *SEL_KEYWORDS,
         TRIAL,
     }
+    - YIELDING
 )
 TEXT_GAPS = {"status": "pending", "check": "none"}
 

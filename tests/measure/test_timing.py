@@ -1,6 +1,5 @@
 import itertools
 import os
-from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -13,6 +12,7 @@ import gpubench as gb
 from gpubench.backends.timeline import Timeline
 from gpubench.measure.sampling import Samples
 from gpubench.measure.stopping import MAX_SAMPLES, StoppingRule
+from gpubench.measure.timing import Timing
 from gpubench.model.record import Record
 from gpubench.model.statistics import estimate
 from gpubench.model.status import PointError
@@ -32,9 +32,11 @@ def timeline(*stamps):
     return line
 
 
-def solve_of(*stamps):
-    line = timeline(*stamps)
-    return SimpleNamespace(timeline=line, span=line.span, fault=line.fault(1.0))
+def solve_of(*launches):
+    line = timeline(*launches)
+    return Timing(
+        line.time, line.span, "events", line.kernel_times, line.launches, line.fault(1e-3)
+    )
 
 
 def test_sampling_stops_on_a_tight_interval_a_spent_budget_or_a_fixed_count():

@@ -1,0 +1,59 @@
+"""What a device can measure, asked of a worker."""
+
+from collections.abc import Iterable
+
+from gpubench.engine import discovery, standby
+from gpubench.engine.lock import holding
+from gpubench.engine.metrics import by_probe
+from gpubench.engine.process import Supervision, Worker
+from gpubench.measure.phase import Phase
+from gpubench.model.calling import arguments_of
+from gpubench.model.device import Device
+from gpubench.model.metric import Metric
+from gpubench.model.status import PointError
+
+LIMITS = {Phase.PROBE: 120.0}
+
+_working: set[Device] = set()
+
+
+def device_problem(device: Device) -> str | None:
+    """Why the device cannot build and run a kernel, with what to install; None if it can."""
+    if device not in _working:
+        supervision = Supervision()
+        try:
+            with holding(device.physical, supervision.stop):
+                standby.keep(discovery.open_worker(device, supervision), device)
+        except PointError as error:
+            return str(error)
+        _working.add(device)
+    return None
+
+
+def unavailable(device: Device, metrics: Iterable[Metric]) -> dict[str, str]:
+    """Why each metric cannot be had on the device. The rest can."""
+    by_name = {metric.name: metric for metric in metrics}
+    if problem := device_problem(device):
+        return dict.fromkeys(by_name, problem)
+    reasons = obstacles(device, by_name.values())
+
+    def inherited(metric: Metric, depth: int = 0) -> str | None:
+        if metric.name in reasons or metric.derive is None or depth > len(by_name):
+            return reasons.get(metric.name)
+        taken = (by_name[a.name] for a in arguments_of(metric.derive) if a.name in by_name)
+        return next(filter(None, (inherited(each, depth + 1) for each in taken)), None)
+
+    return {name: reason for name, metric in by_name.items() if (reason := inherited(metric))}
+
+
+def obstacles(device: Device, metrics: Iterable[Metric]) -> dict[str, str]:
+    """The same for the metrics that probes read. It launches nothing, so it takes no lock."""
+    reasons: dict[str, str] = {}
+    for probe, names in by_probe(metrics).items():
+        worker = standby.take(None) or Worker()
+        try:
+            reasons |= worker.call(Supervision(), "obstacles", device, probe, names, limits=LIMITS)
+        except PointError as error:
+            reasons |= dict.fromkeys(names, str(error))
+        standby.keep(worker, None)
+    return reasons

@@ -1,0 +1,136 @@
+"""Which metrics there are, and which of them a request means."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from gpubench.applications.catalogue import bundled
+from gpubench.measure.probes.registry import probes
+from gpubench.model.application import Application
+from gpubench.model.calling import arguments_of
+from gpubench.model.device import Device
+from gpubench.model.errors import GpubenchError, unknown
+from gpubench.model.metric import STANDARD_METRICS, Metric, Probed
+from gpubench.results import schema
+from gpubench.results.measures import POINT_NUMBERS
+
+_registered: dict[str, Metric] = {}
+
+
+def register_metric(metric: Metric) -> Metric:
+    """Offer a derived metric by its name: in `gb.metrics`, runs, searches and the explorer.
+
+    It lasts as long as this process, and replaces an earlier one of the same name.
+    """
+    _registered[_checked(metric).name] = metric
+    return metric
+
+
+def _checked(metric: Any) -> Metric:
+    if not isinstance(metric, Metric) or metric.derive is None:
+        raise GpubenchError(
+            f"{metric!r} is not a derived metric. Give it a function of other metrics, as in "
+            "gb.Metric('edp', 'J s', 'energy-delay product', lambda energy, time: energy * time)."
+        )
+    if metric.name in schema.RESERVED | _built_in().keys() | metric_sets().keys():
+        raise GpubenchError(f"The name {metric.name!r} is taken by the results. Choose another.")
+    return metric
+
+
+def _built_in() -> dict[str, Metric]:
+    probed = (metric for probe in probes().values() for metric in probe.metrics)
+    return {metric.name: metric for metric in (*STANDARD_METRICS, *probed)}
+
+
+def known_metrics(applications: Iterable[Application]) -> dict[str, Metric]:
+    own = {metric.name: metric for app in applications for metric in app.metrics}
+    return _built_in() | _registered | own
+
+
+def metric_sets(devices: Sequence[Device] = ()) -> dict[str, list[str]]:
+    """Each set's members: those meant for one of `devices`, if it has any such."""
+    every: dict[str, list[str]] = {}
+    suitable: dict[str, list[str]] = {}
+    for probe in probes().values():
+        for name, members in probe.sets.items():
+            every.setdefault(name, []).extend(members)
+            if any(map(probe.suits, devices)):
+                suitable.setdefault(name, []).extend(members)
+    return every | suitable
+
+
+def find_metric(name: str, known: Mapping[str, Metric]) -> Metric | None:
+    unlisted = (probe.metric_named(name) for probe in probes().values())
+    return known.get(name) or next(filter(None, unlisted), None)
+
+
+def chosen_metrics(
+    given: Any, applications: Sequence[Application], devices: Sequence[Device]
+) -> list[Metric]:
+    """The metrics named, with sets expanded, each after those that it is derived from."""
+    items = [given] if isinstance(given, str | Metric) else list(given or ())
+    known = known_metrics(bundled().values()) | known_metrics(applications)
+    known |= {item.name: _checked(item) for item in items if isinstance(item, Metric)}
+    sets, chosen = metric_sets(devices), []
+    for item in items:
+        name = item.name if isinstance(item, Metric) else item
+        if not isinstance(name, str):
+            raise GpubenchError(f"metrics holds {item!r}. Give names from gb.metrics().")
+        for member in sets.get(name, [name]):
+            if (metric := find_metric(member, known)) is None:
+                raise unknown("metric", member, [*known, *sets])
+            chosen.append(metric)
+    return with_ingredients(chosen, applications, known)
+
+
+def with_ingredients(
+    metrics: Sequence[Metric], applications: Sequence[Application], known: Mapping[str, Metric]
+) -> list[Metric]:
+    """`metrics` in an order in which they can be derived, with the metrics that they take."""
+    own = [metric for app in (*applications, *bundled().values()) for metric in app.metrics]
+    parameters = {parameter.name for app in applications for parameter in app.parameters}
+    plain = {*POINT_NUMBERS, *parameters, "problem_size", "variant"}
+    ordered: dict[str, Metric] = {}
+
+    def add(metric: Metric, path: tuple[str, ...]) -> None:
+        if metric.name in path:
+            raise GpubenchError(f"The metric {metric.name!r} is derived from itself.")
+        is_builtin = metric in STANDARD_METRICS or metric in own
+        for argument in arguments_of(metric.derive) if metric.derive and not is_builtin else ():
+            if argument.name in plain or argument.kind in (
+                argument.VAR_KEYWORD,
+                argument.VAR_POSITIONAL,
+            ):
+                continue
+            if ingredient := find_metric(argument.name, known):
+                add(ingredient, (*path, metric.name))
+            elif argument.default is argument.empty:
+                raise unknown(f"argument of {metric.name}", argument.name, [*known, *plain])
+        # An application's formula holds for that application alone, which brings it along.
+        derive = None if metric in own else metric.derive
+        ordered.setdefault(metric.name, dataclasses.replace(metric, derive=derive))
+
+    for metric in metrics:
+        add(metric, ())
+    _refuse_clashes(ordered.values(), parameters)
+    return list(ordered.values())
+
+
+def _refuse_clashes(metrics: Iterable[Metric], parameters: set[str]) -> None:
+    """These names are reserved only in runs that ask for them."""
+    for metric in metrics:
+        notes = metric.notes if isinstance(metric, Probed) else {}
+        for name in parameters & {metric.name, f"kernel_{metric.name}", *notes}:
+            raise GpubenchError(
+                f"The parameter name {name!r} is taken by the metric {metric.name!r}. Rename it, "
+                f"say to {name.upper()!r}."
+            )
+
+
+def by_probe(metrics: Iterable[Metric]) -> dict[str, list[str]]:
+    """The names that each probe has to read."""
+    passes: dict[str, list[str]] = {}
+    for metric in metrics:
+        if isinstance(metric, Probed):
+            passes.setdefault(metric.probe, []).append(metric.name)
+    return passes

@@ -1,0 +1,67 @@
+"""A point of kernels, as probes see it."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Literal
+
+from gpubench.backends.runtime import Replay, Resources
+from gpubench.measure import once
+from gpubench.measure.link import Task
+from gpubench.measure.phase import Phase
+from gpubench.measure.probes.base import Invocation, Meter
+from gpubench.measure.solver import Solver, Station
+from gpubench.model.workload import Workload
+
+
+class KernelSubject:
+    """See `Subject`. Nothing is built or uploaded for a probe that only wraps a process."""
+
+    works_in: Literal["driver", "process", "child"] = "driver"
+
+    def __init__(
+        self,
+        station: Station,
+        prepare: Callable[[], Solver],
+        workload: Workload,
+        task: Task,
+        seconds: float,
+    ) -> None:
+        self.device, self.protocol, self.seconds = station.runtime.device, task.protocol, seconds
+        self._station, self._prepare, self._workload, self._task = station, prepare, workload, task
+        self._cold = task.protocol.cache == "cold"
+
+    @cached_property
+    def _solver(self) -> Solver:
+        solver = self._prepare()
+        solver.solve()  # a driver may compile at the first launch
+        return solver
+
+    @cached_property
+    def _replay(self) -> Replay | None:
+        return None if self._cold else self._solver.replay(self._solver.solve())
+
+    @property
+    def needs_reset(self) -> bool:
+        return self._cold or self._solver.station.workspace.needs_restoring
+
+    def solve(self, meter: Meter | None = None) -> None:
+        self._solver.solve(cold=self._cold, meter=meter)
+
+    def burst(self, count: int, *, solving: bool = True) -> float:
+        if solving and self._replay:
+            self._station.link.enter(Phase.PROBE)
+            return self._replay.run(count)
+        return self._solver.burst(count, cold=self._cold, solving=solving)
+
+    def invocation(self, *, simulated: bool = False) -> AbstractContextManager[Invocation]:
+        self._station.link.enter(Phase.PROBE)
+        return once.invocation(self._workload, self._task, None if simulated else self.device)
+
+    def resources(self) -> Mapping[str, Resources]:
+        context = self._solver.context
+        self._station.link.enter(Phase.BUILD)
+        return context.resources(self._task.build)
+
+    def report(self, share: float) -> None:
+        self._station.link.send("progress", share)
