@@ -6,6 +6,8 @@ DIRECTIVE = re.compile(r'\s*#\s*line\s+(\d{1,9})(?:\s+"([^"]*)")?')
 PLACE = re.compile(r"(?:^|\s)([^\s:]+):(\d{1,9}):(\d{1,9})\b")
 # NVIDIA's compiler ignores #line, and counts the lines of the whole text that it was given.
 PHYSICAL_PLACE = re.compile(r"<kernel>:(\d{1,9}):")
+# NVRTC writes "file(12): error", and then the line as it saw it over a caret.
+NVRTC_COMPLAINT = re.compile(r"^(\S[^\n(]*)\((\d{1,9})\)(: .*)(?:\n  (.*)\n *\^$)?", re.MULTILINE)
 FIRST_FILE = "source"
 LONGEST_QUOTE = 200
 
@@ -29,6 +31,24 @@ def explained(log: str, text: str) -> str:
             if line and line.split() != following.split():
                 result += _quoted(number, column, line)
     return "\n".join(result)
+
+
+def explained_nvrtc(log: str, text: str) -> str:
+    """NVRTC's log in the same form. It may have compiled a rewritten `text`, line for line."""
+    lines = text.split("\n")
+    by_place = {place: lines[index].rstrip() for index, place in _places(lines).items()}
+
+    def restated(match: re.Match[str]) -> str:
+        file, number, seen = match[1], int(match[2]), match[4]
+        line = by_place.get((file, number), seen)
+        entry = f"{file}:{number}{match[3]}"
+        if not line:
+            return entry
+        is_as_seen = seen is not None and seen.rstrip() == line
+        column = len(match[0].rpartition("\n")[2]) - 2 if is_as_seen else 0
+        return "\n".join([entry, *_quoted(number, column, line)])
+
+    return NVRTC_COMPLAINT.sub(restated, log)
 
 
 def _places(lines: list[str]) -> dict[int, tuple[str, int]]:
