@@ -1,6 +1,5 @@
 """save, load and combine."""
 
-import inspect
 import os
 from pathlib import Path
 from typing import Any
@@ -35,10 +34,14 @@ def recorded(name: str) -> xr.Dataset:
 def load(path: str | os.PathLike[str], format: str | None = None, **options: Any) -> Any:
     """Read results into memory as a Dataset, or a T1 file as a Space.
 
-    format: "netcdf" (what `save` writes), "kernel_tuner", "t1" or "csv". By default the file's
-        content decides.
+    path: a file, or a folder of LibSciBench logs.
+    format: "netcdf" (what `save` writes), "benchdnn", "cltune", "clblast", "kernel_tuner", "t4",
+        "t1", "nvprof", "ncu", "libscibench", "chrono", "beanfarmer" or "csv". By default the
+        file's content decides.
     options: for "csv", `time` names the time's column, `time_unit` ("s", "ms", "us" or "ns") gives
-        the unit that its header lacks, and `parameters` lists the parameters' columns.
+        the unit that its header lacks, and `parameters` lists the parameters' columns. "t4" takes
+        `time_unit` too, "benchdnn" the `template` that a log lacks, "nvprof" the number of
+        `solves` to divide its totals by, and "ncu" the `decimal` mark.
     """
     if not isinstance(path, str | os.PathLike):
         raise GpubenchError(f"load takes a file's path, not a {type(path).__name__}.")
@@ -48,11 +51,10 @@ def load(path: str | os.PathLike[str], format: str | None = None, **options: Any
     except OSError as error:
         raise GpubenchError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if format is None:
-        format = format_of(path)
+        format = format_of(path, options)
     elif format not in list(FORMATS):
         raise unknown("format", format, FORMATS)
-    read = FORMATS[format].read
-    accepted = list(inspect.signature(read).parameters)[1:]
+    accepted = FORMATS[format].options
     for name in (name for name in options if name not in accepted):
         raise unknown(f"{format} option", name, accepted)
-    return read(path, **options)
+    return FORMATS[format].read(path, **options)

@@ -5,7 +5,6 @@ import math
 import os
 import re
 import reprlib
-import warnings
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any
@@ -15,9 +14,8 @@ import xarray as xr
 
 from gpubench.applications.readers.files import reading
 from gpubench.formats.unpacking import unpacked
-from gpubench.model.errors import GpubenchWarning
 from gpubench.model.status import Status
-from gpubench.results.imported import UNEXPLAINED_FAILURE, Columns, Extra, imported
+from gpubench.results.imported import UNEXPLAINED_FAILURE, Columns, Extra, caution, imported
 
 MILLISECOND = 1e-3
 MAX_FIELDS = 1000
@@ -53,8 +51,7 @@ def read_kernel_tuner(path: str | os.PathLike[str]) -> xr.Dataset:
         ds = imported(_columns(scanner.document()))
     if scanner.is_unfinished:
         dropped = " Its torn last record was dropped." if scanner.is_torn else ""
-        message = f"{path} is cut short after {ds['status'].size:,} complete record(s).{dropped}"
-        warnings.warn(message, GpubenchWarning, stacklevel=3)
+        caution(f"{path} is cut short after {ds['status'].size:,} complete record(s).{dropped}")
     return ds
 
 
@@ -129,8 +126,9 @@ def _columns(document: dict[str, Any]) -> Columns:
             "status": [FAILURES.get(f, UNEXPLAINED_FAILURE).value if f else "ok" for f in failures],
             "message": [failure and f"Kernel Tuner recorded {failure}." for failure in failures],
             "time": _numbers(rows, "time") * MILLISECOND,
+            "timer": "Kernel Tuner: the mean of its runs",
             "build_time": _numbers(rows, "compile_time") * MILLISECOND,
-            "measured_at": [_moment(row.get("timestamp")) for row in rows],
+            "measured_at": [moment(row.get("timestamp")) for row in rows],
         },
         identity={
             "app": str(document.get("kernel_name") or ""),
@@ -140,6 +138,7 @@ def _columns(document: dict[str, Any]) -> Columns:
         samples=[_samples(key, row) for key, row in records.items()],
         sample_unit=MILLISECOND,
         extras=_extras(rows, {*names, *IN_THE_SCHEMA}),
+        time_name="mean time",
     )
 
 
@@ -180,12 +179,13 @@ def _samples(key: str, row: dict[str, Any]) -> list[float]:
     return times
 
 
-def _moment(timestamp: Any) -> float:
+def moment(timestamp: Any) -> float:
+    """Seconds since 1970, or NaN without a time zone."""
     try:
-        moment = datetime.fromisoformat(timestamp)
+        parsed = datetime.fromisoformat(timestamp)
     except (TypeError, ValueError):
         return math.nan
-    return moment.timestamp() if moment.tzinfo else math.nan
+    return parsed.timestamp() if parsed.tzinfo else math.nan
 
 
 def _problem(size: Any) -> dict[str, Any]:

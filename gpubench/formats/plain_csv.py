@@ -13,6 +13,7 @@ import xarray as xr
 
 from gpubench.applications.readers.files import reading
 from gpubench.applications.readers.tables import holds_numbers, numbers, read_table
+from gpubench.formats.footers import refuse_footers
 from gpubench.formats.kernel_tuner import FAILURES
 from gpubench.model.errors import GpubenchError, unknown
 from gpubench.model.labels import NOT_APPLICABLE
@@ -75,33 +76,19 @@ def _columns(
     chosen = list(dict.fromkeys([chosen] if isinstance(chosen, str) else chosen))
     for name in (name for name in chosen if name not in rest):
         raise unknown("parameter column", name, rest)
-    _refuse_notes(table[chosen])
     identity: dict[str, Any] = {
         k: table[name].tolist() for k, name in described.items() if k in ("app", "device")
     }
     if "repeat" in described:
         identity["repeat"] = _labels(numbers(table[described["repeat"]]))
     given = {key: table[described[key]] for key in ("status", "message") if key in described}
+    refuse_footers(table[chosen], table[time])
     return Columns(
         parameters={name: _labels(rest[name]) for name in chosen},
         variables=_outcomes(table[time], SECONDS[_unit(time, unit)], **given),
         identity=identity,
         extras={name: Extra(values) for name, values in rest.items() if name not in chosen},
     )
-
-
-def _refuse_notes(cells: pd.DataFrame) -> None:
-    """A total or a footnote would pass for a trial whose parameters are one word and gaps."""
-    if cells.shape[1] < 2:
-        return
-    lone = cells[(cells.to_numpy() != "").sum(axis=1) == 1]
-    for name in lone:
-        for line, text in lone[name].drop_duplicates().items():
-            if text and not re.search(r"^[+-]?[.,]?\d", text) and holds_numbers(cells[name]):
-                raise ValueError(
-                    f"line {line} has only {text[:40]!r} among its parameters, so it looks like a "
-                    "note or a total; remove it, or fill in the rest"
-                )
 
 
 def _words(text: str) -> str:
@@ -146,7 +133,7 @@ def _unit(column: str, asked: str | None) -> str:
         return unit
     raise ValueError(
         f"its column {column!r} names no unit; pass time_unit='s', 'ms', 'us' or 'ns', or rename "
-        "it like time_ms"
+        "it like time_ms (or, if it came from CLTune's PrintToFile, pass format='cltune')"
     )
 
 
@@ -174,6 +161,7 @@ def _outcomes(
     return {
         "status": said.map(meanings).to_numpy(object),
         "message": (messages if message is None else message.where(message != "", messages)),
+        "timer": "the file's time column, whichever statistic that is",
         "time": numbers(_without_gaps(time.mask(time.isin(failures), "")), missing=True) * seconds,
     }
 

@@ -1,14 +1,17 @@
-"""The bytes of a file that may be gzipped."""
+"""The content of a file that may be gzipped."""
 
 import gzip
+import itertools
+import json
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 GZIP_SIGNATURE = b"\x1f\x8b"
 MAX_UNPACKED_BYTES = 1 << 30
 CHUNK_BYTES = 1 << 20
+GREATEST_RATIO = 1032  # of deflate
 
 
 def head(path: Path, size: int) -> bytes:
@@ -22,22 +25,50 @@ def head(path: Path, size: int) -> bytes:
 
 def unpacked(path: Path) -> bytearray:
     """All of it, or as much as there is if a gzip stream was cut short."""
+    return _within(MAX_UNPACKED_BYTES, path, may_be_cut=True)
+
+
+def whole_text(path: Path, limit: int | None = None) -> str:
+    try:
+        return _within(limit or MAX_UNPACKED_BYTES, path, may_be_cut=False).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError("it is not UTF-8 text; save it in UTF-8") from error
+
+
+def json_object(path: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(whole_text(path), strict=False)  # CLTune escapes nothing
+    except RecursionError:
+        raise ValueError("it is nested too deeply to be one") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"its JSON is damaged or cut short ({error}); repair that line") from None
+    if not isinstance(document, dict):
+        raise ValueError("its JSON is not an object; give the file as the tool wrote it")
+    return document
+
+
+def _within(limit: int, path: Path, *, may_be_cut: bool) -> bytearray:
+    size = path.stat().st_size
+    # Counting first keeps a small file from filling the memory before it is refused.
+    if size <= limit < size * GREATEST_RATIO:
+        sizes = itertools.accumulate(map(len, _chunks(path, may_be_cut)))
+        size = next((total for total in sizes if total > limit), size)
+    if size > limit:
+        raise ValueError(f"it unpacks to more than the limit of {limit:,} bytes; split it")
     content = bytearray()
-    for chunk in _chunks(path):
+    for chunk in _chunks(path, may_be_cut):
         content += chunk
-        if len(content) > MAX_UNPACKED_BYTES:
-            raise ValueError(
-                f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes; split it"
-            )
     return content
 
 
-def _chunks(path: Path) -> Iterator[bytes]:
+def _chunks(path: Path, may_be_cut: bool = True) -> Iterator[bytes]:
     with path.open("rb") as file:
         source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP_SIGNATURE else file
         try:
-            with suppress(EOFError):
-                while chunk := source.read1(CHUNK_BYTES):
-                    yield chunk
+            while chunk := source.read1(CHUNK_BYTES):
+                yield chunk
+        except EOFError:
+            if not may_be_cut:
+                raise ValueError("its compressed data is cut short; copy it again") from None
         except zlib.error as error:
             raise ValueError(f"its compressed data is damaged ({error})") from error

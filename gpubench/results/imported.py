@@ -1,5 +1,6 @@
 """From the columns of another tool's file to a Dataset of trials."""
 
+import inspect
 import itertools
 import json
 import keyword
@@ -14,7 +15,7 @@ import numpy as np
 import xarray as xr
 
 from gpubench.model.errors import GpubenchError, GpubenchWarning
-from gpubench.model.labels import label, to_json
+from gpubench.model.labels import NOT_APPLICABLE, label, to_json
 from gpubench.model.protocol import Protocol
 from gpubench.model.status import Status
 from gpubench.results import schema
@@ -25,15 +26,21 @@ MAX_SAMPLE_CELLS = 250_000_000  # 2 GB, with every trial padded to the longest
 # Tuners write a huge time for a failure: 1e20 ms, or the largest float.
 FAILURE_SECONDS = 1e9
 UNEXPLAINED_FAILURE = Status.LAUNCH_FAILED
+ABSENT = object()  # stands for a parameter that a trial does not have
+ONLY_WHEN_OK = ("time", "time_samples", "kernel_time", "flops", "bandwidth")
 RATE = re.compile(r"flops|flop[/_]|/s(ec)?\b|per_s(ec(ond)?)?$|throughput|bandwidth", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Extra:
-    """A column that the schema has no place for. `units` is SI, or empty if unknown."""
+    """A column that the schema has no place for. `units` is SI, or empty if unknown.
+
+    A second axis runs along `kernel`. Without `better`, the name decides.
+    """
 
     values: np.ndarray
     units: str = ""
+    better: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +49,11 @@ class Columns:
 
     `variables` holds those of the schema, in SI units: at least `status` and `time`. `identity`
     may hold `app`, `device` and `repeat`. In either, a single value stands for every trial.
-    `problem` is the same for all trials.
+    `problem` is the same for all trials. A parameter's role is `tuning` unless `roles` makes it
+    `problem`, `label` (for `variant`), or "" for one that only tells trials apart.
+
+    Other tools seldom give a median, so `time_name` says what `time` is. With `untimed`, a trial
+    that has no time stays ok, for that reason.
     """
 
     parameters: Mapping[str, Sequence[Any]]
@@ -52,34 +63,53 @@ class Columns:
     samples: Sequence[Sequence[float]] = ()
     sample_unit: float = 1.0
     extras: Mapping[str, Extra] = field(default_factory=dict)
+    roles: Mapping[str, str] = field(default_factory=dict)
+    kernels: Sequence[str] = ()
+    time_name: str = "time"
+    untimed: str = ""
 
 
 def imported(columns: Columns) -> xr.Dataset:
     """The Dataset that a search would have given, with gaps for whatever the file does not say."""
     count = len(columns.variables["status"])
-    empty = assemble([], [], Protocol(), [])
+    empty = assemble([], [], Protocol(), []).reindex(kernel=np.array(columns.kernels, object))
+    empty["time"].attrs["long_name"] = columns.time_name
     values = {
         str(name): schema.gap_filled(str(name), variable.dtype, (count, *variable.shape[1:]))
         for name, variable in empty.data_vars.items()
     }
     for name, given in columns.variables.items():
         values[name][:] = given
-    _fail_impossible_times(values)
+    is_ok = values["status"] == Status.OK.value
+    untimed = is_ok & np.isnan(values["time"]) & bool(columns.untimed)
+    _fail_impossible_times(values, is_ok & ~untimed)
     values["time_samples"] = _padded(columns.samples, count) * columns.sample_unit
     failed = values["status"] != Status.OK.value
-    values["time"][failed] = values["time_samples"][failed] = np.nan
+    for name in ONLY_WHEN_OK:
+        values[name][failed] = np.nan
+    _derive_rates(values)
 
     taken = {*schema.RESERVED - {"variant"}, *columns.problem}
     tuning = usable_names(columns.parameters, taken)
-    labels, values["parameters"] = _parameters(columns.parameters, tuning, count)
-    values["problem"][:] = to_json(columns.problem)
+    labels, values["parameters"], values["problem"] = _parameters(columns, tuning, count)
     variables = {name: (empty[name].dims, each, empty[name].attrs) for name, each in values.items()}
+    if untimed.any():
+        reasons = np.where(untimed, columns.untimed, "").astype(object)
+        variables["time_reason"] = ((TRIAL,), reasons, {"long_name": "why time is missing"})
     extras = usable_names(columns.extras, {*taken, "variant", *tuning.values()})
     return xr.Dataset(
         variables | {extras[name]: _extra(name, each) for name, each in columns.extras.items()},
         {TRIAL: np.arange(count), "sample": np.arange(values["time_samples"].shape[1])}
         | {"kernel": empty["kernel"], **_context(columns, count), **labels},
     )
+
+
+def caution(message: str) -> None:
+    """Warn at the user's call, however deep the reader is."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("gpubench."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, GpubenchWarning, stacklevel=level)
 
 
 def usable_names(names: Iterable[str], taken: Iterable[str]) -> dict[str, str]:
@@ -104,15 +134,20 @@ def _identifier(name: str) -> str:
     return joined if joined.isidentifier() else f"_{joined}"
 
 
-def _fail_impossible_times(values: dict[str, np.ndarray]) -> None:
+def _fail_impossible_times(values: dict[str, np.ndarray], timed: np.ndarray) -> None:
     """A marker such as -1 must not win."""
     time = values["time"]
-    unusable = (values["status"] == Status.OK.value) & ~((time > 0) & (time < FAILURE_SECONDS))
+    unusable = timed & ~((time > 0) & (time < FAILURE_SECONDS))
     values["status"][unusable] = UNEXPLAINED_FAILURE.value
     values["message"][unusable] = "The file gives no usable time, and no cause."
     if count := int((unusable & (time <= 0)).sum()):
-        message = f"{count} trial(s) have a time of zero or less, and are read as failures."
-        warnings.warn(message, GpubenchWarning, stacklevel=5)
+        caution(f"{count} trial(s) have a time of zero or less, and are read as failures.")
+
+
+def _derive_rates(values: dict[str, np.ndarray]) -> None:
+    moved = values["bytes_read"] + values["bytes_written"]
+    for name, amount in (("flops", values["operations"]), ("bandwidth", moved)):
+        values[name] = np.where(np.isnan(values[name]), amount / values["time"], values[name])
 
 
 def _padded(samples: Sequence[Sequence[float]], count: int) -> np.ndarray:
@@ -131,22 +166,35 @@ def _padded(samples: Sequence[Sequence[float]], count: int) -> np.ndarray:
 
 
 def _parameters(
-    columns: Mapping[str, Sequence[Any]], names: Mapping[str, str], count: int
-) -> tuple[dict[str, Any], np.ndarray]:
-    """The coordinates and each trial's JSON, with each distinct value converted only once."""
+    columns: Columns, names: Mapping[str, str], count: int
+) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
+    """The coordinates, and each trial's parameters and problem as JSON."""
     coords, members = {}, []
-    for original, column in columns.items():
-        name, keys = names[original], list(map(repr, column))  # repr tells 1 from True
-        distinct = dict(zip(keys, column, strict=True))
-        position = {key: index for index, key in enumerate(distinct)}
-        codes = np.fromiter(map(position.__getitem__, keys), np.intp, count)
-        labels = schema.label_array(map(label, distinct.values()))
-        attrs = {"role": "tuning"} | ({"long_name": original} if name != original else {})
-        coords[name] = (TRIAL, labels[codes], attrs)
-        texts = [json.dumps({name: value})[1:-1] for value in distinct.values()]
-        members.append(np.array(texts, object)[codes].tolist())
-    rows = zip(*members, strict=True) if members else [()] * count
-    return coords, np.array([f"{{{', '.join(row)}}}" for row in rows], object)
+    problem = [[to_json(columns.problem)[1:-1]] * count]
+    for original, column in columns.parameters.items():
+        name, role = names[original], columns.roles.get(original, "tuning")
+        labels, texts = _converted(name, column)
+        attrs = {"role": role, "long_name": original if name != original else ""}
+        coords[name] = (TRIAL, labels, {key: value for key, value in attrs.items() if value})
+        members += [texts] * (role in ("tuning", "problem"))
+        problem += [texts] * (role == "problem")
+    return coords, _objects(members or [[""] * count]), _objects(problem)
+
+
+def _converted(name: str, column: Sequence[Any]) -> tuple[np.ndarray, list[str]]:
+    """Labels and JSON members, with each distinct value converted only once."""
+    keys = list(map(repr, column))  # repr tells 1 from True
+    distinct = dict(zip(keys, column, strict=True))
+    position = {key: index for index, key in enumerate(distinct)}
+    codes = np.fromiter(map(position.__getitem__, keys), np.intp, len(keys))
+    labels = (NOT_APPLICABLE if v is ABSENT else label(v) for v in distinct.values())
+    texts = ["" if v is ABSENT else json.dumps({name: v})[1:-1] for v in distinct.values()]
+    return schema.label_array(labels)[codes], np.array(texts, object)[codes].tolist()
+
+
+def _objects(members: list[list[str]]) -> np.ndarray:
+    rows = zip(*members, strict=True)
+    return np.array([f"{{{', '.join(filter(None, row))}}}" for row in rows], object)
 
 
 def _context(columns: Columns, count: int) -> dict[str, Any]:
@@ -161,8 +209,9 @@ def _context(columns: Columns, count: int) -> dict[str, Any]:
     }
 
 
-def _extra(name: str, extra: Extra) -> tuple[str, np.ndarray, dict[str, str]]:
+def _extra(name: str, extra: Extra) -> tuple[tuple[str, ...], np.ndarray, dict[str, str]]:
+    dimensions = (TRIAL, "kernel")[: extra.values.ndim]
     if extra.values.dtype.kind != "f":
-        return TRIAL, extra.values, {"long_name": name}
-    better = "higher" if RATE.search(name) else "lower"
-    return TRIAL, extra.values, {"units": extra.units, "long_name": name, "better": better}
+        return dimensions, extra.values, {"long_name": name}
+    better = extra.better or ("higher" if RATE.search(name) else "lower")
+    return dimensions, extra.values, {"units": extra.units, "long_name": name, "better": better}

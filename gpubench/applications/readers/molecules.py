@@ -14,10 +14,14 @@ from gpubench.model.errors import GpubenchError
 ATOM_FIELDS = ("x", "y", "z", "charge", "radius")
 VERTEX_FIELDS = ("x", "y", "z", "nx", "ny", "nz")
 LARGEST = 1e6
+PROSE = ("REMARK", "HEADER", "TITLE", "COMPND", "#")
 
 # Fixed columns run together where a number fills its field: before a minus sign, or after the
 # three decimals of a coordinate.
 _JOINT = re.compile(r"(?<=\d)(?=-)|(?<=\.\d{3})(?=\d{4}\.)")
+_COLOUR = re.compile(r"\x1b(\[[0-9;]*[A-Za-z]|\(B)")
+# An atom's record behind something else, such as grep's line number or a stray byte-order mark.
+_DISPLACED = re.compile(r"(ATOM|HETATM)\s*\d+\s.*\d\.\d", re.IGNORECASE)
 _ELEMENT = re.compile(r"\s[A-Za-z]{1,2}(\d[+-])?\s*$")
 
 
@@ -54,7 +58,8 @@ def _is_text_file(value: Any) -> bool:
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        yield from ((number, line.strip()) for number, line in enumerate(file, 1) if line.strip())
+        texts = (_COLOUR.sub("", line).strip() for line in file)
+        yield from ((number, text) for number, text in enumerate(texts, 1) if text)
 
 
 def _words(text: str) -> list[str]:
@@ -71,6 +76,8 @@ def _atoms(path: Path) -> Iterator[list[float]]:
             if (words := _words(_ELEMENT.sub("", text))[-5:]) and "." not in words[0]:
                 words = words[1:]  # that was the residue's number, so a field is missing
             yield _numbers(number, words, ATOM_FIELDS)
+        elif not text.upper().startswith(PROSE) and _DISPLACED.search(text[:200]):
+            raise ValueError(f"line {number} has {text[:20]!r} where ATOM should come first")
         ended |= record == "ENDMDL"
 
 
