@@ -10,6 +10,8 @@ import gpubench as gb
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not any(d.kind == "gpu" for d in gb.devices()):
         pytest.skip("needs a GPU")
+    if item.get_closest_marker("cuda") and not any(d.backend == "cuda" for d in gb.devices()):
+        pytest.skip("needs a CUDA device")
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """All-pairs shortest paths by blocked Floyd-Warshall, as a ladder of variants."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Mapping
@@ -24,8 +25,12 @@ SOURCES = {
     "trimmed": "global_memory",
     "local": "local_memory",
     "conflict_free": "local_memory",
+    "streams": "local_memory",
+    "graph": "local_memory",
     "tuned": "register_tiles",
 }
+# The rungs that launch each phase in four parts, with the feature that each needs.
+IN_PARTS = {"streams": "streams", "graph": "graphs"}
 DTYPES = {32: np.uint32, 64: np.uint64}
 NO_PATH = {32: 2**31 - 1, 64: 2**63 - 1}
 LARGEST_EXACT = 2**53  # distances are returned as float64, which has an infinity
@@ -150,6 +155,8 @@ class FloydWarshall(Application):
     def objection(self, config: Config, device: Device) -> str | None:
         if config.bits not in DTYPES:
             return f"bits={config.bits} cannot be used: give 32 or 64."
+        if config.variant in IN_PARTS and IN_PARTS[config.variant] not in device.features:
+            return f"The {config.variant} variant needs CUDA. Use device='cuda'."
         if config.variant == "tuned" and config.block % 4:
             return f"The tuned variant needs a block that is a multiple of 4, not {config.block}."
         return group_objection((_side(config),) * 2, device)
@@ -159,6 +166,8 @@ class FloydWarshall(Application):
         name = "vector_tiles" if is_simd else SOURCES[config.variant]
         scalar = "uint" if config.bits == 32 else "ulong"
         defines = {"BLOCK": config.block, "DIST": scalar, config.variant.upper(): 1}
+        if config.variant in IN_PARTS:
+            defines |= {"CONFLICT_FREE": 1, "IN_PARTS": 1}
         options = []
         if is_simd:
             lanes = math.gcd(config.block, 16)
@@ -181,6 +190,10 @@ class FloydWarshall(Application):
         return {"distances": InOut(distances)}
 
     def solve(self, ctx: Context) -> None:
+        with ctx.graph() if ctx.config.variant == "graph" else contextlib.nullcontext():
+            self._launch_rounds(ctx)
+
+    def _launch_rounds(self, ctx: Context) -> None:
         tiles, side, variant = _tiles(ctx.config), _side(ctx.config), ctx.config.variant
         matrix = (ctx.buffers.distances, tiles * ctx.config.block)
 
@@ -199,6 +212,11 @@ class FloydWarshall(Application):
             elif variant == "baseline":
                 launch("cross_phase", tiles, tiles, pivot)
                 launch("bulk", tiles, tiles, pivot)
+            elif variant in IN_PARTS:
+                for kernel, parts in _parts(pivot, tiles).items():
+                    with ctx.together():
+                        for rows, columns in parts:
+                            launch(kernel, len(columns), len(rows), pivot, rows[0], columns[0])
             elif tiles > 1:
                 launch("cross_phase", tiles - 1, 2, pivot)
                 launch("bulk", tiles - 1, tiles - 1, pivot)
@@ -210,6 +228,16 @@ class FloydWarshall(Application):
 
 def _tiles(config: Config) -> int:
     return -(-config.n // config.block)
+
+
+def _parts(pivot: int, tiles: int) -> dict[str, list[tuple[range, range]]]:
+    """For each phase, the rows and columns of the rectangles that the pivot cuts it into."""
+    middle = range(pivot, pivot + 1)
+    sides = [side for side in (range(pivot), range(pivot + 1, tiles)) if side]
+    return {
+        "cross_phase": [part for side in sides for part in ((middle, side), (side, middle))],
+        "bulk": list(itertools.product(sides, sides)),
+    }
 
 
 def _quads(config: Config) -> int:

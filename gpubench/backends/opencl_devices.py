@@ -1,5 +1,6 @@
 """Finding OpenCL devices, and what their vendors get wrong or leave out."""
 
+import ctypes
 import os
 import re
 import sys
@@ -9,12 +10,16 @@ from typing import Any
 import pyopencl as cl
 
 from gpubench.backends.host import host_caches
+from gpubench.backends.nvidia import card_address, ptx_features
 from gpubench.model.device import Device
 
 POCL = "Portable Computing Language"
 KIND_ORDER = ("gpu", "cpu", "simulator")
-# The first NVIDIA compute capability with each instruction.
-PTX_FEATURES = {"ptx": (3, 0), "dp4a": (6, 1), "mma_int8": (8, 0)}
+PCI_BUS_INFO = 0x410F
+GET_DEVICE_INFO_SLOT = 3
+GET_DEVICE_INFO = ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.c_void_p, ctypes.c_uint, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_void_p
+)
 
 
 def find() -> list[tuple[Device, Any]]:
@@ -95,16 +100,29 @@ def _physical(handle: Any, name: str) -> str:
         return "cpu"
     if not _is_nvidia(handle):
         return re.sub(r"\W+", "-", name)
+    if address := _pci_address(handle):
+        return card_address(*address)
     try:
         domain = handle.pci_domain_id_nv
     except cl.Error:  # https://github.com/Oblomov/clinfo/issues/73
         domain = 0
-    return f"pci-{domain:04x}-{handle.pci_bus_id_nv:02x}-{handle.pci_slot_id_nv >> 3:02x}"
+    return card_address(domain, handle.pci_bus_id_nv, handle.pci_slot_id_nv)
+
+
+def _pci_address(handle: Any) -> tuple[int, int, int] | None:
+    """pyopencl cannot ask for it, so this calls the driver through the device's dispatch table."""
+    if "cl_khr_pci_bus_info" not in handle.extensions:
+        return None
+    table = ctypes.cast(handle.int_ptr, ctypes.POINTER(ctypes.POINTER(ctypes.c_void_p)))[0]
+    ask = GET_DEVICE_INFO(table[GET_DEVICE_INFO_SLOT])
+    address = (ctypes.c_uint32 * 4)()  # domain, bus, device and function
+    failed = ask(handle.int_ptr, PCI_BUS_INFO, ctypes.sizeof(address), address, None)
+    return None if failed else (address[0], address[1], address[2])
 
 
 def _features(handle: Any) -> frozenset[str]:
     features = {"fp64"} if "cl_khr_fp64" in handle.extensions else set()
     if _is_nvidia(handle):
         capability = (handle.compute_capability_major_nv, handle.compute_capability_minor_nv)
-        features |= {name for name, first in PTX_FEATURES.items() if capability >= first}
+        features |= ptx_features(capability)
     return frozenset(features)

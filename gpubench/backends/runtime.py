@@ -23,6 +23,7 @@ class Build:
     debug: bool = False
     fast_math: bool = False
     language: str = field(default="opencl", repr=False)  # the repr is part of journals' keys
+    kernels: tuple[str, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)

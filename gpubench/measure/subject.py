@@ -1,7 +1,8 @@
 """A point of kernels, as probes see it."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Literal
 
@@ -54,9 +55,12 @@ class KernelSubject:
             return self._replay.run(count)
         return self._solver.burst(count, cold=self._cold, solving=solving)
 
-    def invocation(self, *, simulated: bool = False) -> AbstractContextManager[Invocation]:
+    @contextmanager
+    def invocation(self, *, simulated: bool = False) -> Iterator[Invocation]:
         self._station.link.enter(Phase.PROBE)
-        return once.invocation(self._workload, self._task, None if simulated else self.device)
+        device = None if simulated else self.device
+        with once.invocation(self._workload, self._task, device) as invocation:
+            yield dataclasses.replace(invocation, kernels=self._task.build.kernels)
 
     def resources(self) -> Mapping[str, Resources]:
         context = self._solver.context

@@ -26,4 +26,5 @@ class Device:
     max_group_size: int = field(repr=False)
     max_group_shape: tuple[int, ...] = field(repr=False)
     features: frozenset[str] = field(default=frozenset(), repr=False)
+    dynamic_local_memory: int = field(default=0, repr=False)  # CUDA's higher limit for a `Local`
     caches: tuple[tuple[str, int], ...] = field(default=(), repr=False)

@@ -18,12 +18,16 @@ INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTIL
 
 @dataclass(frozen=True)
 class Program:
-    """Source text with its macros and compiler options. OpenCL C runs on both back ends."""
+    """Source text with its macros and compiler options. OpenCL C runs on both back ends.
+
+    With `language="cuda"`, `kernels` names those to be launched, unless they are `extern "C"`.
+    """
 
     source: str
     defines: Mapping[str, Any] = field(default_factory=dict)
     options: Sequence[str] = ()
     language: str = field(default="opencl", kw_only=True)
+    kernels: Sequence[str] = field(default=(), kw_only=True)
 
     def text(self) -> str:
         """The source under its macros, with its own line numbers kept."""

@@ -1,4 +1,4 @@
-// Two more rungs: still a work-item for each cell, with the tiles staged in local memory.
+// Further rungs: still a work-item for each cell, with the tiles staged in local memory.
 //
 // Neighbouring work-items own cells of one column, so they read a staged tile a row apart. With
 // rows of BLOCK words that hits few memory banks, and only one for BLOCK = 32. CONFLICT_FREE makes
@@ -8,6 +8,16 @@
 #define PITCH (BLOCK | 1)
 #else
 #define PITCH BLOCK
+#endif
+
+// IN_PARTS is for the last two rungs, which cut the cross into its four arms and the bulk into its
+// four quarters. A launch then covers a rectangle of tiles that starts at (top, left).
+#ifdef IN_PARTS
+#define PART , int top, int left
+#define OWN_TILE(whole) (int2)(top + (int)get_group_id(1), left + (int)get_group_id(0))
+#else
+#define PART
+#define OWN_TILE(whole) whole(pivot)
 #endif
 
 void stage(__local dist *staged, __global const dist *tile, int n) {
@@ -37,9 +47,9 @@ __kernel void diagonal(__global dist *d, int n, int pivot) {
     store(TILE(d, n, pivot, pivot), own, n);
 }
 
-__kernel void cross_phase(__global dist *d, int n, int pivot) {
+__kernel void cross_phase(__global dist *d, int n, int pivot PART) {
     __local dist own[BLOCK * PITCH], closed[BLOCK * PITCH];
-    int2 tile = cross_tile(pivot);
+    int2 tile = OWN_TILE(cross_tile);
     stage(own, TILE(d, n, tile.x, tile.y), n);
     stage(closed, TILE(d, n, pivot, pivot), n);
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -48,9 +58,9 @@ __kernel void cross_phase(__global dist *d, int n, int pivot) {
     store(TILE(d, n, tile.x, tile.y), own, n);
 }
 
-__kernel void bulk(__global dist *d, int n, int pivot) {
+__kernel void bulk(__global dist *d, int n, int pivot PART) {
     __local dist own[BLOCK * PITCH], to_pivot[BLOCK * PITCH], from_pivot[BLOCK * PITCH];
-    int2 tile = bulk_tile(pivot);
+    int2 tile = OWN_TILE(bulk_tile);
     stage(own, TILE(d, n, tile.x, tile.y), n);
     stage(to_pivot, TILE(d, n, tile.x, pivot), n);
     stage(from_pivot, TILE(d, n, pivot, tile.y), n);

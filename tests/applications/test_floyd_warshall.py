@@ -26,8 +26,20 @@ def chain(weights):
 
 
 def test_every_rung_is_right_at_sizes_that_no_block_divides():
-    params = {"variant": list(APP.variants), "n": [1, 37], "block": 8, "degree": 2}
+    rungs = [variant for variant in APP.variants if variant not in ("streams", "graph")]
+    params = {"variant": rungs, "n": [1, 37], "block": 8, "degree": 2}
     assert_all_verified(gb.run(APP, params, protocol=QUICK))
+
+
+def test_the_rungs_in_parts_need_cuda_and_are_right_when_launched_in_order():
+    class InOrder(type(APP)):
+        def objection(self, config, device):
+            return None
+
+    params = {"variant": "graph", "n": [1, 37], "block": 8, "degree": 2}
+    assert_all_verified(gb.run(InOrder(), params, device="cpu", protocol=QUICK))
+    with pytest.raises(gb.GpubenchError, match="The streams variant needs CUDA"):
+        gb.compute(APP, {"variant": "streams"}, device="cpu")
 
 
 def test_both_tuned_layouts_are_right_for_awkward_blocks():

@@ -35,7 +35,7 @@ def timeline(*stamps):
 def solve_of(*launches):
     line = timeline(*launches)
     return Timing(
-        line.time, line.span, "events", line.kernel_times, line.launches, line.fault(1e-3)
+        line.time, line.span, "events", line.kernel_times, line.launches, line.fault(1.0)
     )
 
 

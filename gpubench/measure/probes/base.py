@@ -26,13 +26,15 @@ class Meter(typing.Protocol):
 class Invocation:
     """A process that does one solve, for a tool to wrap. `env` is its whole environment.
 
-    `marks_solve` says that it brackets the solve with CUDA's profiler calls.
+    `marks_solve` says that it brackets the solve with CUDA's profiler calls. `kernels` are
+    the names that results give to its kernels, where they are known.
     """
 
     argv: Sequence[str]
     env: Mapping[str, str] = field(repr=False)
     cwd: Path | None = None
     marks_solve: bool = False
+    kernels: Sequence[str] = ()
 
 
 class Subject(typing.Protocol):

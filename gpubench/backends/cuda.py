@@ -1,0 +1,148 @@
+"""The CUDA back end."""
+
+import math
+import pickle
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from gpubench.backends.cuda_driver import Memory, checked
+from gpubench.backends.cuda_kernels import Function, Module, dynamic_local_memory
+from gpubench.backends.cuda_queue import GRAPH_NAME, Queue
+from gpubench.backends.cuda_streams import Gate, GraphReplay, Streams
+from gpubench.backends.nvrtc import compile_cubin
+from gpubench.backends.runtime import Build, Resources, Shape
+from gpubench.backends.timeline import Timeline
+from gpubench.model.bundled import kernel_source
+from gpubench.model.device import Device
+from gpubench.model.errors import GpubenchError
+from gpubench.model.status import PointError, Status
+from gpubench.model.units import over_limit
+
+# A pair of events adds about 3 us, which a replay spreads over this long, or this many solves.
+REPLAY_SECONDS = 2e-3
+MOST_REPLAYED = 100
+MOST_GRAPH_NODES = 4096
+
+
+class Cuda:
+    """See `Runtime`. The context is made when first needed, which compiling does not."""
+
+    timer = "events"
+
+    def __init__(self, device: Device, handle: Any, *, timed: bool = True) -> None:
+        self.device = device
+        self._handle = handle
+        self._timed = timed
+
+    @cached_property
+    def _streams(self) -> Streams:
+        self._handle.set_current()
+        return Streams()
+
+    @cached_property
+    def _gate(self) -> Gate:
+        module = self.build(Build(kernel_source("harness/gate.cu"), language="cuda"))
+        return Gate(module, self._streams)
+
+    @cached_property
+    def _queue(self) -> Queue:
+        return Queue(self._streams, self._gate if self._timed else None)
+
+    def _in_order(self) -> Any:
+        """The stream, once every launch so far is in it."""
+        if self._queue.is_in_block:
+            raise GpubenchError("Buffers cannot be read or written in together() or graph().")
+        self._queue.send()
+        return self._streams.main
+
+    def build(self, build: Build, binary: bytes | None = None) -> Module:
+        if binary is not None:
+            return Module(pickle.loads(binary))  # from one of this job's own builders
+        architecture = "sm_{}{}".format(*self._handle.compute_capability)
+        return Module(compile_cubin(build, architecture, build.kernels))
+
+    def binary(self, module: Module) -> bytes:
+        return pickle.dumps(module.compiled)
+
+    def allocate(self, nbytes: int) -> Memory:
+        self._in_order()
+        return Memory.allocate(nbytes)
+
+    def view(self, memory: Memory, offset: int, nbytes: int) -> Memory:
+        return Memory(memory.address + offset, memory)
+
+    def write(self, memory: Memory, offset: int, source: np.ndarray) -> None:
+        if source.nbytes:
+            ends = (memory.address + offset, source.ctypes.data)
+            checked(driver.cuMemcpyHtoDAsync(*ends, source.nbytes, self._in_order()))
+
+    def read(self, memory: Memory, offset: int, target: np.ndarray) -> None:
+        if target.nbytes:
+            ends = (target.ctypes.data, memory.address + offset)
+            checked(driver.cuMemcpyDtoHAsync(*ends, target.nbytes, self._in_order()))
+
+    def copy(self, target: Memory, source: Memory, offset: int, nbytes: int) -> None:
+        if nbytes:
+            ends = (target.address + offset, source.address + offset)
+            checked(driver.cuMemcpyDtoDAsync(*ends, nbytes, self._in_order()))
+
+    def fill(self, memory: Memory, offset: int, nbytes: int, word: int) -> None:
+        if nbytes:
+            start = memory.address + offset
+            checked(driver.cuMemsetD32Async(start, int(word), nbytes // 4, self._in_order()))
+
+    def _function(self, module: Module, name: str) -> Function:
+        _ = self._streams
+        return module.function(name)
+
+    def check_launch(self, module: Module, name: str, args: Sequence[Any]) -> None:
+        function = self._function(module, name)
+        function.check(args)
+        need = function.fixed_local_memory + dynamic_local_memory(args)
+        if need > (limit := self.device.dynamic_local_memory):
+            raise PointError(Status.INVALID, over_limit(name, need, limit, "the local memory"))
+
+    def launch(
+        self, module: Module, name: str, items: Shape, group: Shape | None, args: Sequence[Any]
+    ) -> None:
+        self._queue.add(self._function(module, name).launch(items, group, args))
+
+    def together(self) -> AbstractContextManager[None]:
+        return self._queue.together()
+
+    def graph(self) -> AbstractContextManager[None]:
+        return self._queue.graph()
+
+    def replay(self, queue: Callable[[], Any], timeline: Timeline) -> GraphReplay | None:
+        room = MOST_GRAPH_NODES // timeline.launches.total()
+        batch = min(MOST_REPLAYED, room, math.ceil(REPLAY_SECONDS / max(timeline.time, 1e-9)))
+        if batch < 2 or GRAPH_NAME in timeline.launches:
+            return None
+        return GraphReplay(self._queue.record(queue), batch, self._streams, self._gate)
+
+    def resources(self, module: Module, name: str, build: Build) -> Resources:
+        return self._function(module, name).resources()
+
+    def mark(self, solving: bool) -> None:
+        self.finish()
+        checked(driver.cuProfilerStart() if solving else driver.cuProfilerStop())
+
+    def compiles_at_launch(
+        self, module: Module, name: str, items: Shape, group: Shape | None
+    ) -> bool:
+        return False
+
+    def wait_until_started(self) -> None:
+        self._in_order()
+
+    def finish(self) -> None:
+        self._in_order()
+        self._streams.wait()
+
+    def collect(self) -> Timeline:
+        return self._queue.collect()
