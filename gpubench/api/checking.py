@@ -1,0 +1,64 @@
+"""check."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from gpubench.engine.check_report import CheckReport
+from gpubench.engine.checker import Checker, simulator
+from gpubench.engine.request import Entry, read_request
+from gpubench.measure.probes.oclgrind import obstacle
+from gpubench.model.errors import GpubenchError
+from gpubench.model.space import Space
+
+CHECKED_SIZE = "tiny"
+# Each point costs a process and a build, which take a second or more.
+MOST_POINTS = 1000
+LONGEST_TIMEOUT = 1e6
+
+
+def check(
+    what: Any,
+    params: Mapping[str, Any] | Space | None = None,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    timeout: float = 60.0,
+) -> CheckReport:
+    """Look for accesses out of bounds, data races and barrier divergence, on a simulator.
+
+    what, params, inputs: as in `gb.run`, for OpenCL kernels and applications. Every point is
+        solved once. An application's size is "tiny" unless another is given.
+    timeout: the seconds that each point may take, with its build.
+
+    The report is true only if everything ran to its end and nothing was found, so
+    `assert gb.check(kernel)` is a test. Outputs are not compared with the reference.
+    """
+    if isinstance(timeout, bool) or not (
+        isinstance(timeout, Real) and 0 < float(timeout) <= LONGEST_TIMEOUT
+    ):
+        raise GpubenchError(
+            f"timeout={timeout!r} cannot be used: give seconds, above 0 and up to "
+            f"{LONGEST_TIMEOUT:,.0f}."
+        )
+    device = simulator()
+    request = read_request(what, params, device, inputs, recall=False)
+    if (count := sum(len(entry.space) for entry in request.entries)) > MOST_POINTS:
+        raise GpubenchError(
+            f"That is {count:,} points to check; the limit is {MOST_POINTS:,}. Give fewer values."
+        )
+    if reason := obstacle():
+        raise GpubenchError(f"gb.check needs the simulator. {reason}")
+    checker = Checker(float(timeout))
+    for entry in request.entries:
+        for values in entry.space:
+            point = entry.point(_size(entry) | dict(values), device)
+            checker.visit(point, [*request.dimensions, *entry.space.swept])
+    return checker.report(", ".join(dict.fromkeys(e.labels["app"] for e in request.entries)))
+
+
+def _size(entry: Entry) -> dict[str, str]:
+    """Sizes that are given one by one keep the meaning that they have in `gb.run`."""
+    workload = entry.workload
+    is_sized = workload.given or workload.size_names & entry.space.values.keys()
+    has_preset = CHECKED_SIZE in workload.app.presets
+    return {"problem_size": CHECKED_SIZE} if has_preset and not is_sized else {}

@@ -1,0 +1,163 @@
+"""Solving each point of a request once on Oclgrind, to hear what it objects to."""
+
+import dataclasses
+import signal
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpubench.engine import check_log, limits
+from gpubench.engine.check_report import CheckReport
+from gpubench.engine.environment import surroundings
+from gpubench.engine.session import prepare
+from gpubench.measure import once
+from gpubench.measure.link import Task
+from gpubench.measure.probes import oclgrind
+from gpubench.measure.tether import tethered
+from gpubench.model.build_logs import FIRST_FILE
+from gpubench.model.device import Device
+from gpubench.model.labels import describe_point
+from gpubench.model.one_launch import OneLaunch
+from gpubench.model.protocol import Protocol
+from gpubench.model.record import Point
+from gpubench.model.status import PointError
+
+# Oclgrind's own limit of 1,000 is soon spent on one bad line, which then hides the others.
+MOST_REPORTS = 20_000
+KEPT_LOG_CHARACTERS = 20_000_000
+QUOTED_CHARACTERS = 2000
+# The race detector keeps 48 bytes for each byte of a buffer, and more for the running group.
+HOST_BYTES_PER_BYTE = 64
+UNOPENED = b"Oclgrind empties this file when it starts."
+# The optimiser merges lines, deletes bad accesses and can invent races.
+UNOPTIMISED = Protocol(debug=True)
+
+
+def simulator() -> Device:
+    """Oclgrind as it is set up here, with room for any launch that a real device accepts."""
+    memory = min(limits.host_room() // HOST_BYTES_PER_BYTE, oclgrind.LARGEST_LIMIT)
+    return Device(
+        id="oclgrind",
+        name="Oclgrind",
+        kind="simulator",
+        backend="opencl",
+        driver="Oclgrind",
+        physical="cpu",
+        compute_units=1,
+        memory=memory,
+        max_allocation=memory,
+        local_memory=4 << 20,
+        cache_size=0,
+        max_group_size=8192,
+        max_group_shape=(8192,) * 3,
+        features=frozenset({"fp64"}),
+    )
+
+
+class Checker:
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._findings = check_log.Findings()
+        self._failures: list[str] = []
+        self._skipped: list[str] = []
+        self._log = ""
+        self._points = 0
+
+    def visit(self, point: Point, labels: Sequence[str]) -> None:
+        """`labels` tell this point from the request's others."""
+        parameters = {name: point.labels[name] for name in labels if name in point.labels}
+        lead = f"With {describe_point(parameters)}: " if parameters else ""
+        try:
+            task = Task(point.config, prepare(point, UNOPTIMISED)[1], UNOPTIMISED)
+        except PointError as error:
+            listed = self._skipped if _is_ruled_out(point) else self._failures
+            listed.append(lead + _advised(str(error), point.device))
+            return
+        log, outcome = self._solve(point, task)
+        sources = check_log.Sources(task.build.text, _first_file(point))
+        self._findings.add(log or "", sources, parameters)
+        self._points += 1
+        if failure := self._failure(log, outcome, sources):
+            self._failures.append(lead + _advised(failure, point.device))
+        self._log = (self._log + (log or "") + outcome.log)[:KEPT_LOG_CHARACTERS]
+
+    def report(self, name: str) -> CheckReport:
+        failures = self._failures
+        if not self._points and not failures:
+            failures = ["Every point was ruled out, so nothing ran."]
+        findings = self._findings.listed()
+        return CheckReport(
+            name, self._points, findings, tuple(failures), tuple(self._skipped), self._log
+        )
+
+    def _solve(self, point: Point, task: Task) -> tuple[str | None, oclgrind.Outcome]:
+        """The log has a file of its own, where nothing that a kernel prints can pass for it."""
+        with tempfile.TemporaryFile() as file, once.invocation(point.workload, task, None) as solve:
+            file.write(UNOPENED)
+            file.flush()
+            settings = oclgrind.limits_of(point.device) | {
+                "OCLGRIND_GLOBAL_MEM_SIZE": str(point.device.memory),
+                "OCLGRIND_DATA_RACES": "1",
+                "OCLGRIND_NUM_THREADS": "1",  # so that the same work-items are named each time
+                "OCLGRIND_MAX_ERRORS": str(MOST_REPORTS),
+                "OCLGRIND_LOG": oclgrind.path_of(file),
+            }
+            argv = tethered(solve.argv, self._timeout)
+            solve = dataclasses.replace(solve, argv=argv, env=surroundings()[0])
+            outcome = oclgrind.simulate(solve, env=settings, check=False)
+            log = Path(oclgrind.path_of(file)).read_bytes()
+        return None if log == UNOPENED else log.decode(errors="replace"), outcome
+
+    def _failure(
+        self, log: str | None, outcome: oclgrind.Outcome, sources: check_log.Sources
+    ) -> str | None:
+        printed = sources.renumbered(_shortened(outcome.log.strip()))
+        if abortion := check_log.abortion(log or "", sources):
+            return abortion
+        if outcome.status == -signal.SIGALRM:
+            return (
+                f"Still running after {self._timeout:g} s. Either the kernel never ends, or it "
+                "needs a smaller problem or a longer timeout=."
+            )
+        if outcome.status < 0:
+            return f"The simulator died: {signal.strsignal(-outcome.status)}.\n{printed}".strip()
+        if outcome.status:
+            return printed or f"The solve exited with status {outcome.status}."
+        if log is None:
+            return f"The simulator never opened its log.\n{printed}".strip()
+        if check_log.was_cut_short(log):
+            return (
+                f"The simulator stopped reporting at {MOST_REPORTS:,}. Mend these, and check again."
+            )
+        return None
+
+
+def _shortened(printed: str) -> str:
+    """A build's first error is at the start, and the cause of any other failure at the end."""
+    if len(printed) <= 2 * QUOTED_CHARACTERS:
+        return printed
+    return f"{printed[:QUOTED_CHARACTERS]}\n[...]\n{printed[-QUOTED_CHARACTERS:]}"
+
+
+def _advised(failure: str, device: Device) -> str:
+    """A message that quotes the simulator's memory should say where that figure comes from."""
+    if f"{device.memory:,}" not in failure:
+        return failure
+    return (
+        f"{failure} Finding races takes {HOST_BYTES_PER_BYTE} bytes of the host's memory for each "
+        "byte of a buffer, so check a smaller problem."
+    )
+
+
+def _is_ruled_out(point: Point) -> bool:
+    """By the workload's own rules, as opposed to being beyond the simulator."""
+    try:
+        return bool(point.workload.app.objection(point.config, point.device))
+    except Exception:  # `prepare` has put this into words
+        return False
+
+
+def _first_file(point: Point) -> str:
+    app = point.workload.app
+    paths = app.kernel.paths() if isinstance(app, OneLaunch) else ()
+    return Path(paths[0]).name if len(paths) == 1 else FIRST_FILE
