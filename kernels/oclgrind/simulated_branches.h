@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <unordered_map>
 #include <vector>
 
 namespace simulated {
@@ -27,7 +28,7 @@ struct Guess {
 struct Branch {
     std::vector<const void *> targets;  // in the order first taken
     Guess usual;
-    std::vector<Guess> by_history = std::vector<Guess>(1 << HISTORY_BITS);
+    std::unordered_map<uint32_t, Guess> by_history;
 
     uint16_t number(const void *target) {
         const size_t index = std::find(targets.begin(), targets.end(), target) - targets.begin();
