@@ -12,7 +12,7 @@ DROPPED_BITS = range(11)
 ESTIMATED, LAUNCHES = "aiwc_estimated", "aiwc_launches"
 NOTES = {
     ESTIMATED: "the aiwc_ metrics are estimated from a sample",
-    LAUNCHES: "the aiwc_ metrics of each launch, as JSON",
+    LAUNCHES: "the aiwc_ metrics of each launch, for ds.gb.launches()",
 }
 # Each name, less its `aiwc_`, with its units and its meaning.
 DESCRIPTIONS = {
@@ -81,11 +81,14 @@ class Characteriser(Probe):
     def obstacles(self, device: Device, names: Sequence[str]) -> dict[str, str]:
         from gpubench.measure.probes.oclgrind import obstacle
 
-        reason = obstacle()
+        reason = obstacle(self.name)
         return dict.fromkeys(names, reason) if reason else {}
 
     def read(self, subject: Subject, names: Sequence[str]) -> Readings:
-        return Readings.none(names, "The aiwc plugin is not in this build.")
+        from gpubench.measure.probes.aiwc_readings import readings_of
+        from gpubench.measure.probes.oclgrind_solve import observe
+
+        return readings_of(observe(subject, self.name))
 
 
 PROBE = Characteriser()

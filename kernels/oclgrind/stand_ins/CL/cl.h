@@ -5,6 +5,7 @@
 
 typedef uint64_t cl_mem_flags;
 typedef uint64_t cl_map_flags;
+typedef uint32_t cl_program_binary_type;
 
 // These two appear only in oclgrind::Image, which no plugin here touches.
 struct cl_image_format {};
