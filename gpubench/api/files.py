@@ -7,6 +7,8 @@ from typing import Any
 import xarray as xr
 
 import gpubench.api.accessor  # noqa: F401  registers `ds.gb`
+from gpubench.engine.journal import is_journal
+from gpubench.engine.journal_contents import journal_dataset
 from gpubench.formats.catalogue import FORMATS, format_of
 from gpubench.formats.netcdf import write_netcdf
 from gpubench.model.bundled import BUNDLED
@@ -34,7 +36,7 @@ def recorded(name: str) -> xr.Dataset:
 def load(path: str | os.PathLike[str], format: str | None = None, **options: Any) -> Any:
     """Read results into memory as a Dataset, or a T1 file as a Space.
 
-    path: a file, or a folder of LibSciBench logs.
+    path: a file, a run's journal, or a folder of LibSciBench logs.
     format: "netcdf" (what `save` writes), "benchdnn", "cltune", "clblast", "kernel_tuner", "t4",
         "t1", "nvprof", "ncu", "libscibench", "chrono", "beanfarmer" or "csv". By default the
         file's content decides.
@@ -50,6 +52,8 @@ def load(path: str | os.PathLike[str], format: str | None = None, **options: Any
         path.stat()
     except OSError as error:
         raise GpubenchError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if format is None and not options and is_journal(path):
+        return journal_dataset(path)
     if format is None:
         format = format_of(path, options)
     elif format not in list(FORMATS):

@@ -47,12 +47,15 @@ def unavailable(device: Device, metrics: Iterable[Metric]) -> dict[str, str]:
 
 
 def obstacles(device: Device, metrics: Iterable[Metric]) -> dict[str, str]:
-    """The same for the metrics that probes read. It launches nothing, so it takes no lock."""
+    """The same for the metrics that probes read. Finding out may take a compiler."""
     reasons: dict[str, str] = {}
     for probe, names in by_probe(metrics).items():
-        worker = standby.take(None) or Worker()
+        worker, supervision = standby.take(None) or Worker(), Supervision()
         try:
-            reasons |= worker.call(Supervision(), "obstacles", device, probe, names, limits=LIMITS)
+            with holding("cpu", supervision.stop, shared=True):
+                reasons |= worker.call(
+                    supervision, "obstacles", device, probe, names, limits=LIMITS
+                )
         except PointError as error:
             reasons |= dict.fromkeys(names, str(error))
         standby.keep(worker, None)

@@ -5,8 +5,9 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,7 @@ SCHEMA = f"""
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
 """
+SQLITE_SIGNATURE = b"SQLite format 3\0"
 ESTIMATES = ("time", "span_time", "wall_time")
 ADVICE = {
     sqlite3.SQLITE_BUSY: "Another run is using it: wait for that one, or use another file.",
@@ -44,10 +46,10 @@ class Journal:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path).expanduser()
         self._sources: set[str] = set()
-        with self._reporting():
+        with _reporting(self._path):
             self._db = sqlite3.connect(self._path, timeout=0.2, check_same_thread=False)
         try:
-            with self._reporting():
+            with _reporting(self._path):
                 self._claim()
         except GpubenchError:
             self._db.close()
@@ -58,19 +60,13 @@ class Journal:
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
         if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
             db.executescript(SCHEMA)
-        if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
-            raise GpubenchError(f"{self._path} is another program's database. Use a new file.")
-        if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
-            raise GpubenchError(
-                f"{self._path} has journal format {version}, and this gpubench reads up to "
-                f"{FORMAT_VERSION}. Upgrade gpubench."
-            )
+        _check_format(db, self._path)
         # A commit then survives a killed process without waiting for the disk.
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
         db.executescript(f"BEGIN EXCLUSIVE; PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
 
     def get(self, key: str) -> Record | None:
-        with self._reporting():
+        with _reporting(self._path):
             query = "SELECT record, samples FROM points WHERE key = ?"
             row = self._db.execute(query, (key,)).fetchone()
         try:
@@ -83,7 +79,7 @@ class Journal:
         fields = {n: v for n, v in vars(record).items() if n not in ("samples", "source")}
         fields["readings"] = dataclasses.asdict(record.readings)
         samples = np.asarray(record.samples, "<f8").tobytes()
-        with self._reporting(), self._db:
+        with _reporting(self._path), self._db:
             self._db.execute(
                 "INSERT OR REPLACE INTO points VALUES (?, ?, ?, ?)",
                 (key, to_json(where), json.dumps(fields), samples),
@@ -96,17 +92,49 @@ class Journal:
     def close(self) -> None:
         self._db.close()
 
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            advice = ADVICE.get(
-                error.sqlite_errorcode & 0xFF,
-                "Check that its folder exists, can be written to and has room.",
-            )
-            message = f"Cannot use the journal {self._path}: {error}. {advice}"
-            raise GpubenchError(message) from error
+
+def is_journal(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(len(SQLITE_SIGNATURE)) == SQLITE_SIGNATURE
+    return False
+
+
+def read_journal(path: str | os.PathLike[str]) -> list[tuple[dict[str, Any], Record]]:
+    """Each point's parameters and labels with its record."""
+    path = Path(path).expanduser()
+    with _reporting(path), closing(sqlite3.connect(path, timeout=0.2)) as db:
+        _check_format(db, path)
+        rows = db.execute("SELECT point, record, samples FROM points").fetchall()
+        sources = dict(db.execute("SELECT hash, text FROM sources"))
+    try:
+        entries = [(json.loads(point), _decoded(*stored)) for point, *stored in rows]
+    except (ValueError, TypeError, KeyError) as error:
+        raise GpubenchError(f"The journal {path} has a damaged record ({error!r}).") from error
+    for _, record in entries:
+        record.source = sources.get(record.source_hash, "")
+    return sorted(entries, key=lambda entry: entry[1].measured_at)
+
+
+def _check_format(db: sqlite3.Connection, path: Path) -> None:
+    if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+        raise GpubenchError(f"{path} is another program's database. Use a new file.")
+    if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+        raise GpubenchError(
+            f"{path} has journal format {version}, and this gpubench reads up to "
+            f"{FORMAT_VERSION}. Upgrade gpubench."
+        )
+
+
+@contextmanager
+def _reporting(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        advice = ADVICE.get(
+            error.sqlite_errorcode & 0xFF,
+            "Check that its folder exists, can be written to and has room.",
+        )
+        raise GpubenchError(f"Cannot use the journal {path}: {error}. {advice}") from error
 
 
 def _decoded(text: str, samples: bytes) -> Record:

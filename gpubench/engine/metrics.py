@@ -1,6 +1,7 @@
 """Which metrics there are, and which of them a request means."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -32,19 +33,20 @@ def _checked(metric: Any) -> Metric:
             f"{metric!r} is not a derived metric. Give it a function of other metrics, as in "
             "gb.Metric('edp', 'J s', 'energy-delay product', lambda energy, time: energy * time)."
         )
-    if metric.name in schema.RESERVED | _built_in().keys() | metric_sets().keys():
+    if metric.name in schema.RESERVED | probe_metrics().keys() | metric_sets().keys():
         raise GpubenchError(f"The name {metric.name!r} is taken by the results. Choose another.")
     return metric
 
 
-def _built_in() -> dict[str, Metric]:
-    probed = (metric for probe in probes().values() for metric in probe.metrics)
-    return {metric.name: metric for metric in (*STANDARD_METRICS, *probed)}
+@functools.cache
+def probe_metrics() -> Mapping[str, Metric]:
+    """Those that probes read, and those derived from them."""
+    return {metric.name: metric for probe in probes().values() for metric in probe.metrics}
 
 
 def known_metrics(applications: Iterable[Application]) -> dict[str, Metric]:
     own = {metric.name: metric for app in applications for metric in app.metrics}
-    return _built_in() | _registered | own
+    return {**{m.name: m for m in STANDARD_METRICS}, **own, **_registered, **probe_metrics(), **own}
 
 
 def metric_sets(devices: Sequence[Device] = ()) -> dict[str, list[str]]:

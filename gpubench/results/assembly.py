@@ -31,7 +31,7 @@ def assemble(
     metrics: Sequence[Metric],
 ) -> xr.Dataset:
     """`metrics` are those asked for, which get a reason wherever they are missing."""
-    columns, labels = _outcomes(records) | _provenance(points), _labels(points, protocol)
+    columns, labels = outcomes(records) | _provenance(points), _labels(points, protocol)
     variables = {
         name: ((TRIAL,), values, schema.attributes(name))
         for name, values in columns.items()
@@ -51,7 +51,7 @@ def assemble(
     return ds.assign(metric_variables(points, records, metrics, kernels))
 
 
-def _outcomes(records: Sequence[Record]) -> dict[str, np.ndarray]:
+def outcomes(records: Sequence[Record]) -> dict[str, np.ndarray]:
     columns: dict[str, np.ndarray] = {}
     for name in RECORDED:
         values = [getattr(record, name) for record in records]

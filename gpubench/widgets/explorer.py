@@ -7,14 +7,14 @@ import ipywidgets as w
 import xarray as xr
 from matplotlib.figure import Figure
 
-from gpubench.api.catalogue import known_metrics
 from gpubench.api.running import start
 from gpubench.engine.job import Job
+from gpubench.engine.metrics import metric_sets
 from gpubench.model.errors import GpubenchError
-from gpubench.model.metric import STANDARD_METRICS
 from gpubench.model.protocol import Protocol
 from gpubench.plot.scaling import scaling
 from gpubench.widgets.fields import Choices, DevicePicker, ParameterFields
+from gpubench.widgets.metric_picker import MetricPicker
 from gpubench.widgets.offers import Offer, call_text, offers
 from gpubench.widgets.rows import rows_html
 from gpubench.widgets.runner import Observer, Runner
@@ -48,7 +48,6 @@ class Explorer(w.VBox):
 
     def __init__(self, apps: Any = None) -> None:
         self._offers = offers(apps)
-        self._metric_list = known_metrics(offer.app for offer in self._offers.values())
         self._shown_metrics = ["time"]
         self._repeating_call = ""
         self._ready = False
@@ -98,7 +97,7 @@ class Explorer(w.VBox):
         self._devices = DevicePicker(self._refresh)
         self._sizes, self._variants = Choices(self._refresh), Choices(self._refresh)
         self._parameters = ParameterFields(self._refresh)
-        self._metrics = Choices(self._refresh)
+        self._metrics = MetricPicker(self._refresh, [o.app for o in self._offers.values()])
         self._care = Choices(self._refresh)
         self._care.offer({option: hint for option, (hint, _) in PROTOCOL_OPTIONS.items()})
         self._sections = (
@@ -106,7 +105,7 @@ class Explorer(w.VBox):
             Section("Variants", self._variants),
             Section("Parameters", self._parameters),
         )
-        self._plotted = w.ToggleButtons(layout={"display": "none"}, style={"button_width": "auto"})
+        self._plotted = w.Dropdown(description="Plot", layout={"display": "none", "width": "420px"})
 
     def _picked(self) -> list[Offer]:
         return [self._offers[name] for name in self._apps.value]
@@ -137,16 +136,9 @@ class Explorer(w.VBox):
         )
         for section, options in zip(self._sections, (sizes, variants, names), strict=True):
             section.show(bool(options))
-        self._offer_metrics(picked)
+        self._metrics.show_applications([offer.app for offer in picked])
         self._ready = True
         self._refresh()
-
-    def _offer_metrics(self, picked: list[Offer]) -> None:
-        usable = {m.name for m in (*STANDARD_METRICS, *(m for o in picked for m in o.app.metrics))}
-        names = sorted(self._metric_list, key=lambda name: name not in usable)
-        self._metrics.offer({n: self._metric_list[n].long_name for n in names}, ["time", "flops"])
-        reason = "Greyed metrics belong to other applications."
-        self._metrics.disable(dict.fromkeys(self._metric_list.keys() - usable, reason))
 
     def _refresh(self) -> None:
         if not self._ready:
@@ -155,6 +147,7 @@ class Explorer(w.VBox):
         typed = [name for name in self._parameters.typed() if any(name in p for p in presets)]
         sizes = _shared(offer.app.presets for offer in self._picked())
         self._sizes.disable({size: f"{typed[0]} sets the size." for size in sizes if typed})
+        self._metrics.show_devices(self._devices.chosen_devices)
         try:
             upcoming = self._describe()[2]
         except GpubenchError as error:
@@ -183,9 +176,11 @@ class Explorer(w.VBox):
     def _start(self, observer: Observer) -> Job:
         arguments, keywords, text = self._describe()
         job = start(*arguments, **keywords, progress=observer)
-        self._shown_metrics, self._repeating_call = keywords["metrics"], text
-        self._plotted.options, self._plotted.value = keywords["metrics"], keywords["metrics"][0]
-        self._plotted.layout.display = None if len(keywords["metrics"]) > 1 else "none"
+        sets = metric_sets(self._devices.chosen_devices)
+        shown = [member for name in keywords["metrics"] for member in sets.get(name, [name])]
+        self._shown_metrics, self._repeating_call = list(dict.fromkeys(shown)), text
+        self._plotted.options, self._plotted.value = self._shown_metrics, shown[0]
+        self._plotted.layout.display = None if len(self._shown_metrics) > 1 else "none"
         self._refresh()
         return job
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpubench.api.catalogue import device_problem, devices
 from gpubench.engine.discovery import no_device_advice
+from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
 from gpubench.model.parameter import Parameter
 from gpubench.widgets.style import block
@@ -18,10 +19,12 @@ MOST_TYPED_CHARACTERS = 10_000
 
 
 class Choices(w.VBox):
-    """Check boxes, of which some may be disabled with a reason."""
+    """Check boxes, of which some may be disabled with a reason. `folded` hides the reasons."""
 
-    def __init__(self, on_change: Callable[[], None], *, stacked: bool = False) -> None:
-        self._on_change = on_change
+    def __init__(
+        self, on_change: Callable[[], None], *, stacked: bool = False, folded: bool = False
+    ) -> None:
+        self._on_change, self._folded = on_change, folded
         self._boxes: dict[str, w.Checkbox] = {}
         self._row = w.Box(layout={"flex_flow": "column" if stacked else "row wrap"})
         self._notes = w.HTML()
@@ -54,7 +57,14 @@ class Choices(w.VBox):
         """Disable just these options, and say why."""
         for name, box in self._boxes.items():
             box.disabled = name in reasons
-        self._notes.value = "".join(block(why, "note") for why in dict.fromkeys(reasons.values()))
+        whys = dict.fromkeys(reasons.values())
+        if self._folded and whys:
+            names = {why: ", ".join(n for n in reasons if reasons[n] == why) for why in whys}
+            notes = "".join(block(f"{names[why]}: {why}", "note") for why in whys)
+            summary = '<summary class="gb-note">Why some are greyed</summary>'
+            self._notes.value = f"<details>{summary}{notes}</details>"
+        else:
+            self._notes.value = "".join(block(why, "note") for why in whys)
 
 
 class DevicePicker(Choices):
@@ -72,6 +82,10 @@ class DevicePicker(Choices):
             self._notes.value = block(advice, "error")
         self.why_none = "Pick at least one device." if hints else advice
         self.checker = threading.Thread(target=self._check, daemon=True)
+
+    @property
+    def chosen_devices(self) -> list[Device]:
+        return [device for device in self._devices if device.name in self.chosen]
 
     def _check(self) -> None:
         reasons = {}

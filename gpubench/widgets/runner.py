@@ -16,6 +16,7 @@ from gpubench.engine.job import Job
 from gpubench.model.errors import GpubenchError
 from gpubench.model.status import Status
 from gpubench.plot.canvas import png
+from gpubench.results.findings import missing_metrics
 from gpubench.widgets.style import block, classed
 
 # Redrawing pauses the run, so it is spaced out to take a fifth of the time at most.
@@ -158,7 +159,7 @@ class Runner:
         estimate = f", about {_duration(left)} left" if left else ""
         if done == total and not self._is_sweep:
             estimate = ", now measuring the leaders again"
-        lines = [f"{done:,} of {total:,} points{estimate}", *job.notices[:5]]
+        lines = [f"{done:,} of {total:,} points{estimate}", job.activity, *job.notices[:5]]
         self.status.value = "".join(block(line, "note") for line in lines)
 
     def _show_outcome(self, job: Job) -> None:
@@ -172,7 +173,9 @@ class Runner:
         )
         word = "Finished" if self.has_finished else "Stopped"
         summary = f"{word}: {done:,} of {total:,} points" + (f" ({counts})" if counts else "")
-        self.status.value = "".join(block(line, "note") for line in [summary, *job.notices[:5]])
+        missing = "".join(missing_metrics(results)).splitlines()
+        lines = [summary, *job.notices[:5], *missing[:5]]
+        self.status.value = "".join(block(line, "note") for line in lines)
         self.status.value += block(job.error, "error")
         self.bar.bar_style = "success" if self.has_finished else "warning"
         if self.has_finished:
