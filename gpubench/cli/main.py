@@ -1,8 +1,10 @@
-"""The `gpubench` command."""
+"""The `gpubench` command. Each subcommand imports what it needs, so that help comes at once."""
 
 import sys
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,20 +12,227 @@ from gpubench.model.errors import GpubenchError
 
 app = typer.Typer(
     help="Benchmark, tune and analyse compute kernels.",
-    no_args_is_help=True,
+    epilog="Exit status: 1 or 2 after a mistake, and 3 for failed points or a regression.",
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
+# Typer exports no name for it, and whether it is click's depends on the release.
+UsageError: Any = typer.BadParameter.__base__
+OPEN_ENDED = {"allow_extra_args": True, "ignore_unknown_options": True}
+# The flags of an application or a plot are known only once it is named, and so is its help.
+WITH_OWN_FLAGS: dict[str, Any] = {"context_settings": OPEN_ENDED, "add_help_option": False}
+FORMATS = "netcdf, csv, markdown, latex, text, benchdnn, beanfarmer, chrono or t4"
 
 
-@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def _option(*names: str, metavar: str | None = None, help: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+Help = Annotated[bool, _option("--help", help="Show this message and exit.")]
+Device = Annotated[
+    str, _option(metavar="LIST", help="Ids, parts of names, cpu, gpu or auto (the default).")
+]
+Metrics = Annotated[str, _option(metavar="LIST", help="Names from `gpubench metrics`.")]
+Inputs = Annotated[
+    list[str] | None,
+    _option("--input", metavar="NAME=FILE", help="Your own input, in place of a generated one."),
+]
+Store = Annotated[
+    Path | None, _option(metavar="FILE", help="A journal. The same command then resumes.")
+]
+Template = Annotated[
+    str | None,
+    _option(
+        "--perf-template",
+        metavar="TEXT",
+        help="Print benchdnn's report: def, csv, or say '%prb%,%-time%'.",
+    ),
+]
+Outfiles = Annotated[
+    list[Path] | None,
+    _option("-o", "--outfile", metavar="FILE", help="Write .nc, .csv, .md, .tex, .txt or .json."),
+]
+Format = Annotated[
+    str | None,
+    _option(
+        "--format", metavar="NAME", help=f"Of the file, or else of what is printed: {FORMATS}."
+    ),
+]
+Verbose = Annotated[bool, _option("-v", "--verbose", help="Show progress and whole build logs.")]
+Select = Annotated[
+    list[str] | None,
+    _option("--select", metavar="NAME=LIST", help="Keep only the points with these labels."),
+]
+Source = Annotated[
+    str | None,
+    _option("--from", metavar="NAME", help="The format of the files read, if it is in doubt."),
+]
+
+
+@app.command()
+def devices() -> None:
+    """List this machine's devices. The first is what `auto` picks."""
+    from gpubench.cli.listing import device_list
+
+    typer.echo(device_list())
+
+
+@app.command()
+def apps() -> None:
+    """List the bundled applications. `gpubench run NAME --help` shows one's flags."""
+    from gpubench.cli.listing import application_list
+
+    typer.echo(application_list())
+
+
+@app.command()
+def metrics(device: Annotated[str, typer.Option(help="The device to ask about.")] = "auto") -> None:
+    """List the metrics, and why a device cannot give some."""
+    from gpubench.cli.listing import metric_list
+
+    typer.echo(metric_list(device))
+
+
+@app.command(**WITH_OWN_FLAGS, options_metavar="APP [OPTIONS] [--PARAMETER LIST]...")
+def run(
+    context: typer.Context,
+    device: Device = "auto",
+    metrics: Metrics = "time",
+    inputs: Inputs = None,
+    store: Store = None,
+    template: Template = None,
+    outfiles: Outfiles = None,
+    format: Format = None,
+    verbose: Verbose = False,
+    help: Help = False,
+) -> None:
+    """Verify and time an application over lists of parameters.
+
+    APP is a name from `gpubench apps`, several with commas, or a dwarf. For example:
+
+    gpubench run floyd_warshall --n 240,480 --block 16,32 -o run.nc
+    """
+    from gpubench.cli import measuring
+
+    if help:
+        return measuring.show_help(context)
+    shared = measuring.Shared(device, metrics, inputs or [], store, verbose)
+    measuring.run(context.args, shared, measuring.Output(outfiles or [], format, template))
+
+
+@app.command(**WITH_OWN_FLAGS, options_metavar="APP [OPTIONS] [--PARAMETER LIST]...")
+def tune(
+    context: typer.Context,
+    strategy: Annotated[
+        str, typer.Option(help="auto, full, random, annealing, pso or genetic.")
+    ] = "auto",
+    budget: Annotated[
+        str | None, _option(help="Evaluations (100), a share of the space (0.1) or a time (30s).")
+    ] = None,
+    objective: Annotated[str, typer.Option(help="A metric, or two for a Pareto front.")] = "time",
+    seed: Annotated[int, typer.Option(help="Fixes the strategy's choices.")] = 0,
+    remember: Annotated[bool, _option("--remember", help="Later runs use the winner.")] = False,
+    device: Device = "auto",
+    metrics: Metrics = "time",
+    inputs: Inputs = None,
+    store: Store = None,
+    template: Template = None,
+    outfiles: Outfiles = None,
+    format: Format = None,
+    verbose: Verbose = False,
+    help: Help = False,
+) -> None:
+    """Search for an application's best tuning parameters.
+
+    Without lists of your own, its suggested values are searched. For example:
+
+    gpubench tune gemm --problem_size medium --budget 60s -o search.nc
+    """
+    from gpubench.cli import measuring
+
+    if help:
+        return measuring.show_help(context)
+    shared = measuring.Shared(device, metrics, inputs or [], store, verbose)
+    search = measuring.Search(strategy, budget, objective, seed, remember)
+    measuring.tune(context.args, shared, search, measuring.Output(outfiles or [], format, template))
+
+
+@app.command()
+def report(
+    files: Annotated[list[Path], typer.Argument(help="Results, ours or another tool's.")],
+    template: Template = None,
+    outfiles: Outfiles = None,
+    format: Format = None,
+    select: Select = None,
+    source: Source = None,
+) -> None:
+    """Print or convert saved results. Several files are combined."""
+    from gpubench.cli import analysing
+    from gpubench.cli.output import Output
+
+    analysing.report(files, source, select or [], Output(outfiles or [], format, template))
+
+
+@app.command()
+def compare(
+    old: Annotated[Path, typer.Argument(help="The results to compare against.")],
+    new: Annotated[Path, typer.Argument(help="The results to judge.")],
+    on: Annotated[str | None, _option(metavar="LIST", help="The labels to join on.")] = None,
+    threshold: Annotated[
+        float | None, _option(help="The smallest change that matters: 0.05, the default, is 5%.")
+    ] = None,
+    fail_on_regression: Annotated[
+        bool,
+        _option("--fail-on-regression", help="Exit with 3 if a point is slower, or newly fails."),
+    ] = False,
+    outfiles: Outfiles = None,
+    format: Format = None,
+    select: Select = None,
+    source: Source = None,
+) -> None:
+    """Say of each point whether NEW is faster, slower or the same."""
+    from gpubench.cli import analysing
+    from gpubench.cli.output import Output
+
+    output = Output(outfiles or [], format, None)
+    output.check([old, new])
+    sides = [analysing.opened([path], source, select or []) for path in (old, new)]
+    analysing.compare(sides, on, threshold, output, fail_on_regression=fail_on_regression)
+
+
+@app.command(**WITH_OWN_FLAGS, options_metavar="KIND FILE... [OPTIONS] [--ARGUMENT VALUE]...")
+def plot(
+    context: typer.Context,
+    outfile: Annotated[
+        Path | None,
+        _option(
+            "-o", "--outfile", metavar="FILE", help="A .png, .pdf or .svg; KIND.png otherwise."
+        ),
+    ] = None,
+    select: Select = None,
+    source: Source = None,
+    help: Help = False,
+) -> None:
+    """Draw saved results. For example:
+
+    gpubench plot scaling run.nc --y flops -o scaling.pdf
+    """
+    from gpubench.cli import plotting
+
+    if help:
+        return plotting.show_help(context)
+    plotting.plot(context.args, source, select or [], outfile)
+
+
+@app.command(context_settings=OPEN_ENDED)
 def lab(
     context: typer.Context,
     folder: Annotated[Path, typer.Option(help="Where your copies of the notebooks live.")] = Path(
         "gpubench-notebooks"
     ),
 ) -> None:
-    """Open the notebooks in JupyterLab, which gets any further options (--no-browser, --port)."""
+    """Open the notebooks in JupyterLab. It gets any further options (--no-browser, --port)."""
     from gpubench.cli.lab import open_lab
 
     open_lab(folder, context.args)
@@ -31,7 +240,7 @@ def lab(
 
 @app.command()
 def doctor() -> None:
-    """Check that each device can build and run a kernel, and say what to install if not."""
+    """Check that each device can build and run a kernel. If not, say what to install."""
     from gpubench.api.catalogue import device_problem, devices
     from gpubench.engine.discovery import no_device_advice
     from gpubench.model.version import __version__
@@ -48,8 +257,26 @@ def doctor() -> None:
         raise GpubenchError("No device works.")
 
 
+def _say(message: object) -> None:
+    typer.echo(f"gpubench: {' '.join(str(message).split())}", err=True)
+
+
+def status_of(arguments: Sequence[str]) -> int:
+    """Carry out a command line. A mistake or a warning is one line on standard error."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+        try:
+            return (
+                app(list(arguments) or ["--help"], prog_name="gpubench", standalone_mode=False) or 0
+            )
+        except GpubenchError as error:
+            _say(error)
+            return 1
+        except UsageError as error:
+            command = error.ctx.command_path if error.ctx else "gpubench"
+            _say(f"{error.format_message().rstrip('.')}. See `{command} --help`.")
+            return 2
+
+
 def main() -> None:
-    try:
-        app()
-    except GpubenchError as error:
-        sys.exit(f"gpubench: {error}")
+    sys.exit(status_of(sys.argv[1:]))

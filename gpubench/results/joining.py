@@ -15,6 +15,7 @@ from gpubench.results.layout import distinguishing, groups_of, to_grid, to_trial
 from gpubench.results.schema import TRIAL
 
 SHOULD_AGREE = ("source_hash", "build_hash", "inputs_hash", "parameters", "driver", "host")
+MACHINE = ("host", "driver", "device_id")
 
 
 def combine(datasets: Iterable[xr.Dataset]) -> xr.Dataset:
@@ -27,6 +28,7 @@ def combine(datasets: Iterable[xr.Dataset]) -> xr.Dataset:
     if not parts or not all(isinstance(ds, xr.Dataset) and "parameters" in ds for ds in parts):
         raise GpubenchError("combine takes a list of gpubench results, as in gb.combine([a, b]).")
     trials = concatenate([to_trials(_with_inner_dimensions(ds)) for ds in parts])
+    _warn_of_lost_attributes(parts)
     if sum(bool((ds["device"] == "").any()) for ds in parts if "device" in ds) > 1:
         _warn_of_unnamed_devices(trials)
     dimensions = dict.fromkeys(name for ds in parts for name in schema.point_dimensions(ds))
@@ -36,6 +38,17 @@ def combine(datasets: Iterable[xr.Dataset]) -> xr.Dataset:
     return grid(
         trials, [name for name in {**dict.fromkeys(varying), **dimensions} if name != "repeat"]
     )
+
+
+def _warn_of_lost_attributes(parts: Sequence[xr.Dataset]) -> None:
+    for name in dict.fromkeys(name for ds in parts for name in ds.attrs):
+        if len({repr(ds.attrs[name]) for ds in parts if name in ds.attrs}) > 1:
+            warnings.warn(
+                f"These results differ in the attribute {name!r}, and only the first is kept. To "
+                f"keep each, make it a label first: ds.assign_coords({name}=ds.attrs[{name!r}]).",
+                GpubenchWarning,
+                stacklevel=3,
+            )
 
 
 def _warn_of_unnamed_devices(trials: xr.Dataset) -> None:
@@ -88,12 +101,14 @@ def _without_redundant(trials: xr.Dataset, cells: np.ndarray) -> xr.Dataset:
     """Drop second copies of one measurement, and pending points that were measured elsewhere."""
     pending = trials["status"].values == Status.PENDING.value
     measured = set(cells[~pending].tolist())
+    machines = groups_of(trials, [name for name in MACHINE if name in trials]).tolist()
     seen, keep = set(), []
     for index, (cell, moment) in enumerate(
         zip(cells.tolist(), trials["measured_at"].values.tolist(), strict=True)
     ):
         # Other tools' files carry no moment, and their repeats are all kept.
-        key = (cell, "pending" if pending[index] else moment if moment == moment else -index)
+        taken = (machines[index], moment if moment == moment else -index)
+        key = (cell, "pending" if pending[index] else taken)
         if key not in seen and not (pending[index] and cell in measured):
             keep.append(index)
         seen.add(key)
@@ -105,10 +120,11 @@ def _warn_of_unlike_repeats(trials: xr.Dataset, dimensions: list[str]) -> None:
     cells = groups_of(timed, dimensions).max(initial=0)
     for name in SHOULD_AGREE:
         if groups_of(timed, [*dimensions, name]).max(initial=0) > cells:
+            example = "machine='a'" if name in MACHINE else "version='old'"
             warnings.warn(
                 f"Some points were measured more than once with a different {name}, and now lie "
                 "along `repeat`. To keep them apart, label each Dataset first: "
-                "ds.assign_coords(version='old').",
+                f"ds.assign_coords({example}).",
                 GpubenchWarning,
                 stacklevel=4,
             )

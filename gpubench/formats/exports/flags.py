@@ -3,25 +3,32 @@
 import dataclasses
 import json
 import shlex
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-from gpubench.formats.exports.points import Row
 from gpubench.model.protocol import Protocol
 
-# A row is one repeat, and `--budget` belongs to a search.
-UNREPEATED = ("repeats",)
-RENAMED = {"budget": "sampling-budget"}
+if TYPE_CHECKING:  # the command line's help needs no xarray
+    from gpubench.formats.exports.points import Row
+
+# A row is one repeat, and a simulation has no bearing on its time.
+UNREPEATED = ("repeats", "simulation")
+# `--budget` and `--seed` belong to a search.
+RENAMED = {"budget": "sampling-budget", "seed": "input-seed"}
 
 
 def protocol_flag(field: str) -> str:
     return "--" + RENAMED.get(field, field.replace("_", "-"))
 
 
-def repeating_flags(row: Row) -> str:
+def parameter_flags(parameters: Mapping[str, Any]) -> list[str]:
+    return [f"--{name}={spelt(value)}" for name, value in parameters.items() if value is not None]
+
+
+def repeating_flags(row: "Row") -> str:
     """Every parameter is spelt out, since defaults differ between devices and releases."""
     words = [row["app"]] if row["app"] else []
-    parameters = json.loads(row["parameters"])
-    words += [f"--{name}={spelt(value)}" for name, value in parameters.items()]
+    words += parameter_flags(json.loads(row["parameters"]))
     if row["device_id"]:
         words.append(f"--device={row['device_id']}")
     protocol = json.loads(row["protocol"] or "{}")

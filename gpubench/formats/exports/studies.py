@@ -52,7 +52,7 @@ def chrono_csv(ds: xr.Dataset) -> str:
     for row in rows:
         version = row["variant"] or row["version"] or row["app"] or ""
         labels = [spreadsheet_safe(each) for each in (version, _seed(row), row["n"], row[block])]
-        writer.writerow([*labels, 1, *_chrono_times(row)])
+        writer.writerow([*labels, spreadsheet_safe(row["t"] or 1), *_chrono_times(row)])
     return text.getvalue()
 
 
@@ -63,7 +63,7 @@ def _seed(row: Row) -> object:
 def _chrono_times(row: Row) -> list[str]:
     """The mean, and under the study's name for it, the samples' standard deviation."""
     mean = row.samples.mean() if len(row.samples) else row.number("time")
-    deviation = row.samples.std() if len(row.samples) > 1 else math.nan
+    deviation = row.samples.std() if len(row.samples) > 1 else row.number("time_std")
     if math.isnan(deviation):
         return [f"{1e3 * mean:f}", "", ""]
     return [f"{1e3 * mean:f}", f"{1e3 * deviation:f}", f"{100 * deviation / mean:f}%"]

@@ -2,8 +2,8 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -99,7 +99,7 @@ def _latex(text: str) -> str:
     return _printable(text).translate(str.maketrans(LATEX))
 
 
-def _aligned(columns: list[Column], escape: Any) -> list[tuple[str, ...]]:
+def _aligned(columns: list[Column], escape: Callable[[str], str]) -> list[tuple[str, ...]]:
     padded = []
     for column in columns:
         cells = [escape(cell) for cell in (column.title, *column.cells)]
@@ -113,15 +113,17 @@ def _readable(ds: xr.Dataset) -> tuple[str, list[Column]]:
     if comparison.is_comparison(ds):
         rows = comparison.table(ds)
         caption, columns = _labels(rows, [n for n in rows if n in ds.coords], list(ds.dims))
-        for name in ("old_time", "new_time", "ratio"):
-            columns += _numbers(rows, name, ds[name].attrs["units"])
+        unit = _unit(rows[["old_time", "new_time"]], "s")
+        columns += [*_numbers(rows, "old_time", unit), *_numbers(rows, "new_time", unit)]
+        columns += _numbers(rows, "ratio", (1, ""))
         return caption, [*columns, Column("verdict", comparison.outcomes(rows))]
     rows = table(ds, pooled=True)
     labels = [name for name in schema.label_names(ds) if name in rows]
     caption, columns = _labels(rows, labels, schema.point_dimensions(ds))
     metrics = [n for n in _metrics(ds) if n in rows and (n == "time" or rows[n].notna().any())]
     for name in sorted(metrics, key=lambda name: name != "time"):
-        columns += _numbers(rows, name, ds[name].attrs.get("units", ""), interval=name == "time")
+        unit = _unit(rows[[name]], ds[name].attrs.get("units", ""))
+        columns += _numbers(rows, name, unit, interval=name == "time")
     return caption, [*columns, Column("status", [_status(row) for _, row in rows.iterrows()])]
 
 
@@ -142,11 +144,17 @@ def _labels(rows: pd.DataFrame, names: list[str], dimensions: list) -> tuple[str
     ]
 
 
-def _numbers(rows: pd.DataFrame, name: str, units: str, *, interval: bool = True) -> list[Column]:
-    """One unit serves a whole column: that of its smallest value."""
-    values = rows[name].to_numpy(float)
+def _unit(numbers: pd.DataFrame, units: str) -> tuple[float, str]:
+    """One serves a whole column: that of its smallest value."""
+    values = numbers.to_numpy(float)
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    divisor, prefixed = prefix_for(sizes.min() if len(sizes) else 0, units)
+    return prefix_for(sizes.min() if len(sizes) else 0, units)
+
+
+def _numbers(
+    rows: pd.DataFrame, name: str, unit: tuple[float, str], *, interval: bool = True
+) -> list[Column]:
+    values, (divisor, prefixed) = rows[name].to_numpy(float), unit
     title = f"{name} ({prefixed})" if prefixed else name
     columns = [Column(title, [_digits(value / divisor) for value in values], True)]
     if interval and f"{name}_low" in rows and rows[f"{name}_low"].notna().any():

@@ -80,10 +80,13 @@ def _field(text: str, known: dict[str, None]) -> Field:
     raise unknown("template field", text, known)
 
 
-def report(ds: xr.Dataset, template: str = "def") -> str:
-    """The header, and a line for each point. One that is not `ok` gets its state and no figures."""
+def report(ds: xr.Dataset, template: str = "def", promised: Iterable[str] = ()) -> str:
+    """The header, and a line for each point. One that is not `ok` gets its state and no figures.
+
+    `promised` are fields that were accepted before the run, and print nothing if it lacks them.
+    """
     rows = rows_of(ds)
-    pieces = parse(template, column_names(ds))
+    pieces = parse(template, [*column_names(ds), *promised])
     _warn_of_missing_samples(rows, pieces)
     lines = [HEADER + PRESETS.get(template, template)]
     for row in rows:

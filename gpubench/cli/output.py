@@ -1,0 +1,96 @@
+"""Where a command's results go."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from gpubench.model.errors import GpubenchError, unknown
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+BAD_RESULTS, INTERRUPTED = 3, 130
+NETCDF = "netcdf"
+
+
+@dataclass(frozen=True)
+class Output:
+    """`plain` is the format of a file named .txt, or of one whose name says nothing."""
+
+    files: Sequence[Path]
+    format: str | None
+    template: str | None
+    plain: str | None = None
+    promised: Iterable[str] = ()
+
+    def check(self, spared: Iterable[Path] = ()) -> None:
+        """Refuse now what would fail after an hour's run, or overwrite one of `spared`."""
+        from gpubench.formats.exports.catalogue import WRITERS
+
+        if self.format not in (None, NETCDF, *WRITERS):
+            raise unknown("format", self.format, [NETCDF, *WRITERS])
+        if self.format and not self.files and self.template is not None:
+            raise GpubenchError("--format and --perf-template both say what to print. Give one.")
+        if self.format in (NETCDF, "aiwc") and not self.files:
+            raise GpubenchError(f"{self.format} is not text. Name a file with -o.")
+        for path in self.files:
+            self._format_of(path)
+            check_writable(path, spared)
+
+    def _format_of(self, path: Path) -> str:
+        from gpubench.formats.exports.catalogue import WRITERS, format_for
+
+        suffix = path.suffix.lower()
+        if self.format or suffix == ".nc":
+            return self.format or NETCDF
+        is_plain = suffix == ".txt" or suffix not in filter(
+            None, (w.suffix for w in WRITERS.values())
+        )
+        if is_plain and (plain := "benchdnn" if self.template is not None else self.plain):
+            return plain
+        return format_for(path, None)
+
+    def _content(self, ds: "xr.Dataset", format: str) -> str | bytes:
+        from gpubench.formats.exports.template import report
+
+        if format == "benchdnn" and self.template is not None:
+            return report(ds, self.template, self.promised) + "\n"
+        return ds.gb.export(format=format)
+
+    def deliver(self, ds: "xr.Dataset", summary: "xr.Dataset | None" = None) -> None:
+        """Results are saved first, since what follows can fail. A table shows `summary`."""
+        from gpubench.api.files import save
+        from gpubench.formats.exports.catalogue import write
+
+        formats = {path: self._format_of(path) for path in self.files}
+        for path in (path for path, format in formats.items() if format == NETCDF):
+            save(ds, path)
+        try:
+            for path in (path for path, format in formats.items() if format != NETCDF):
+                write(self._content(ds, formats[path]), path)
+        finally:
+            shown = summary if summary is not None and self.printed == "text" else ds
+            typer.echo(self._content(shown, self.printed), nl=False)
+
+    @property
+    def printed(self) -> str:
+        if self.template is not None:
+            return "benchdnn"
+        return self.format if self.format and not self.files else "text"
+
+
+def check_writable(path: Path, spared: Iterable[Path] = ()) -> None:
+    from gpubench.formats.exports.catalogue import check_replaceable
+
+    check_replaceable(path)
+    target = path.expanduser().resolve()
+    if not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
+        raise GpubenchError(
+            f"Cannot write {path}: its folder is missing or read-only. Choose another place."
+        )
+    if any(target == other.expanduser().resolve() for other in spared):
+        raise GpubenchError(f"{path} is also read by this command. Write to another file.")
