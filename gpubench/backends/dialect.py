@@ -106,6 +106,8 @@ def _rewritten(source: _Source, at: int, members: Collection[str]) -> dict[int, 
         return {}
     if word == "(":
         return _vector_literal(source, at)
+    if word == "__attribute__" and _lacks_inline(source, at):
+        return {at: f"inline {word}"}
     if word in ("<<", ">>"):
         return {at: f"{word} __modulo {word}"}
     if word in ("<<=", ">>="):
@@ -145,6 +147,13 @@ def _is_call(source: _Source, at: int) -> bool:
     return before.isidentifier() and before not in BEFORE_AN_EXPRESSION
 
 
+def _lacks_inline(source: _Source, at: int) -> bool:
+    """CUDA ignores always_inline on a function that is not also declared inline."""
+    is_first = source.word(at - 1) in (";", "}", END_OF_DIRECTIVE, "static")
+    is_plain = source.word(at + 6) not in ("inline", "static", "kernel", "__kernel")
+    return source.word(at + 3) == "always_inline" and is_first and is_plain
+
+
 def _lanes(swizzle: str) -> str:
     if swizzle in HALVES:
         return HALVES[swizzle]
@@ -182,6 +191,8 @@ def _is_kernel_argument(source: _Source, at: int) -> bool:
 
 def _declared(source: _Source, at: int) -> str:
     """Whether the qualifier here is of "storage", of a "pointer" or parameter, or is "unclear"."""
+    if source.word(at + 1) in (",", ")"):  # on its own, as a macro's argument
+        return "unclear"
     stars, names, initialising = [False], 0, False
     for each in source.level(at + 1):
         word = source.words[each]
@@ -194,7 +205,7 @@ def _declared(source: _Source, at: int) -> str:
         initialising = word == "=" or (initialising and word != ",")
         if not initialising:
             stars[-1] |= word == "*" or (word == "(" and source.word(each + 1) == "*")
-            names += word.isidentifier() and word not in ("const", "volatile", "unsigned")
+            names += word.isidentifier() and word not in ("const", "volatile", "unsigned", "struct")
     if all(stars):
         return "pointer"
     is_whole = names > 1 or not source.directives[at]

@@ -35,7 +35,11 @@ void min_plus(__global dist *d, int n, int pivot, int2 position) {
 #pragma unroll
                 for (int r = 0; r < 4; r++) {
                     lanes through = to_pivot[(size_t)(row + r) * n + k] + from[strip][k];
+#ifdef __CUDACC__  // C++ cannot choose by lanes with ?:
+                    best[r] = min(through, best[r]);
+#else
                     best[r] = through < best[r] ? through : best[r];
+#endif
                 }
             }
 #pragma unroll

@@ -84,7 +84,11 @@ OTHER_ATOMICS(atom)
 #define restrict __restrict__
 // CUDA ignores a limit on registers for a kernel that has launch bounds, and takes only one of them.
 #ifdef __MOST_REGISTERS
-#define reqd_work_group_size(x, y, z) maxnreg(__MOST_REGISTERS)
+// A group shares 65536 registers, which are handed out in eights, to four warps at a time.
+#define __REGISTERS_FOR(items) (65536 / (((items) + 127) / 128 * 128) / 8 * 8)
+#define __LESSER(a, b) ((a) < (b) ? (a) : (b))
+#define reqd_work_group_size(x, y, z) \
+    maxnreg(__LESSER(__MOST_REGISTERS, __REGISTERS_FOR((x) * (y) * (z))))
 #else
 #define reqd_work_group_size(x, y, z) launch_bounds((x) * (y) * (z))
 #endif
@@ -166,3 +170,4 @@ OTHER_ATOMICS(atom)
 // "Expression has no effect" becomes an error. It is the sign of a vector literal that macros hid
 // from the rewriting, which C++ would read as a comma expression and fill with its last value.
 #pragma nv_diag_error 174
+#pragma nv_diag_suppress 161  // an unknown pragma, as all of OpenCL's are

@@ -119,7 +119,7 @@ template <class T, class C> INLINE T select(T a, T b, C c) {
     static_assert(Shape<T>::width == 1, "vectors need a vector to select by");
     return c ? b : a;
 }
-template <class T, class C, int N> INLINE auto select(LEADS a, FOLLOWS b, Vector<C, N> c) {
+template <class T, class C, int N> INLINE auto select(LEADS a, LEADS b, Vector<C, N> c) {
     EACH_LANE a[i] = (Signed<C>)c[i] < 0 ? b[i] : a[i];
     return a;
 }

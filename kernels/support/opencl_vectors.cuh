@@ -56,9 +56,9 @@ __device__ constexpr Modulo __modulo{};
     template <class T, class C> INLINE auto operator op##=(T &a, Count<C> b) {                 \
         auto shifted = a op Modulo() op b.count;                                               \
         a = shifted;                                                                           \
-        return (decltype(lowered(a)))shifted;                                                  \
+        return (decltype(unqualified(a)))shifted;                                                  \
     }
-template <class T> INLINE T lowered(T value) { return value; }  // without volatile or a reference
+template <class T> INLINE T unqualified(T value) { return value; }
 
 // A vector is aligned to its size, which lets the compiler move 16 bytes at a time.
 #define FIRST_TWO union { T x, s0; }; union { T y, s1; };
@@ -86,9 +86,9 @@ template <class T, int N> INLINE T &lane_of(Vector<T, N> &vector, int i) { retur
 
 // Some lanes of a vector, to be assigned to. Lane k's index is the k-th hex digit from the right.
 template <class T, int N, ulong Digits> struct Part {
-    typedef typename Widened<T, N>::type Value;
+    typedef typename Widened<decltype(unqualified(T())), N>::type Value;
     T *lanes;
-    INLINE Value value() const {
+    INLINE const Value value() const {  // const, so that a change to this copy does not compile
         Value picked;
         EACH_LANE lane_of(picked, i) = lanes[Digits >> 4 * i & 15];
         return picked;
@@ -149,14 +149,18 @@ template <class T, int N> struct Vector : Lanes<T, N> {
 
     // Swizzles are rewritten as calls: `v.zy` as `v.__lanes<2, 0x12>().value()`. A count of 0
     // stands for half of the lanes, as in `v.lo`, and -1 for the upper half.
+    template <int Many, ulong Digits> INLINE auto __lanes() { return part<Many, Digits>((T *)this); }
     template <int Many, ulong Digits> INLINE auto __lanes() const {
-        constexpr int half = (N + 1) / 2, count = Many > 0 ? Many : half;
-        constexpr ulong digits = Many < 0 ? Digits >> 4 * half : Digits;
-        static_assert(all_below(digits, count, Many > 0 ? N : 2 * half), "no such lane");
-        return Part<T, count, digits>{(T *)this};
+        return part<Many, Digits>((const T *)this);
     }
 
   private:
+    template <int Many, ulong Digits, class Lane> static INLINE auto part(Lane *lanes) {
+        constexpr int half = (N + 1) / 2, count = Many > 0 ? Many : half;
+        constexpr ulong digits = Many < 0 ? Digits >> 4 * half : Digits;
+        static_assert(all_below(digits, count, Many > 0 ? N : 2 * half), "no such lane");
+        return Part<Lane, count, digits>{lanes};
+    }
     static INLINE constexpr bool all_below(ulong digits, int count, int limit) {
         return count == 0 || ((int)(digits & 15) < limit && all_below(digits >> 4, count - 1, limit));
     }

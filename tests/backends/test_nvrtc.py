@@ -1,0 +1,166 @@
+"""Compiling for an H100, which takes no GPU."""
+
+import pickle
+import re
+
+import pytest
+
+from gpubench.applications.catalogue import bundled
+from gpubench.backends.nvrtc import compile_cubin
+from gpubench.backends.nvrtc_options import read_options
+from gpubench.backends.runtime import Build
+from gpubench.model.bundled import BUNDLED, kernel_source
+from gpubench.model.device import Device
+from gpubench.model.program import Program
+from gpubench.model.status import PointError, Status
+from gpubench.model.workload import Workload
+
+pytest.importorskip("cuda.core", reason="needs the extra `cuda`")
+
+H100 = Device(
+    id="cuda:0",
+    name="H100",
+    kind="gpu",
+    backend="cuda",
+    driver="",
+    physical="",
+    compute_units=132,
+    memory=80 << 30,
+    max_allocation=80 << 30,
+    local_memory=48 << 10,
+    cache_size=50 << 20,
+    max_group_size=1024,
+    max_group_shape=(1024, 1024, 64),
+    features=frozenset({"fp64", "ptx", "dp4a", "mma_int8"}),
+)
+VARIANTS = [(name, {"variant": v}) for name, app in bundled().items() for v in app.variants]
+# Options that reach other code than the defaults do.
+OTHER_PATHS = [
+    ("floyd_warshall", {"variant": "tuned", "simd": True, "block": 8}),
+    ("floyd_warshall", {"variant": "tuned", "bits": 64, "block": 16}),
+    ("beamformer", {"variant": "tensor", "nantennas": 16}),
+    ("gemm", {"vector_width": 8, "work_m": 1, "stage_a": False, "stage_b": False}),
+    ("conv2d", {"vector_width": 2, "stage_image": False, "unroll": False}),
+    ("stream", {"vector_width": 16, "operation": "copy"}),
+    ("peak", {"vector_width": 4, "chains": 2, "unroll": 4}),
+]
+REDUCE = """#include "scale.h"
+namespace sums {
+template <class T, int N> __global__ void reduce(T *x) { x[0] = SCALE * x[N]; }
+}
+__global__ void plain(float *x) { x[0] = OFFSET; }
+extern "C" __global__ void unmangled(float *x) { x[0] = 2; }
+"""
+
+
+def program_of(name, params):
+    app = bundled()[name]
+    return app.program(Workload(app).resolve(params, H100)[0], H100)
+
+
+def compiled(program, language="opencl", kernels=(), **flags):
+    build = Build(program.text(), tuple(program.options), language=language, **flags)
+    return compile_cubin(build, "sm_90", kernels)
+
+
+def failure(*args, **kwargs):
+    with pytest.raises(PointError) as caught:
+        compiled(*args, **kwargs)
+    assert caught.value.status == Status.BUILD_FAILED
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(("name", "params"), VARIANTS + OTHER_PATHS, ids=str)
+def test_every_bundled_program_compiles_and_keeps_its_kernels_names(name, params):
+    program = program_of(name, params)
+    cubin = compiled(program).cubin
+    for kernel in re.findall(r"__kernel\s[^;{]*?void (\w+)\(", program.source) or ["radix_16"]:
+        assert f".text.{kernel}\0".encode() in cubin
+
+
+def test_those_programs_and_the_harness_cover_every_opencl_file():
+    harness = kernel_source("harness/harness.cl")
+    assert b".text.evict\0" in compiled(Program(harness)).cubin
+    sources = [harness, *(program_of(*case).source for case in VARIANTS + OTHER_PATHS)]
+    files = list((BUNDLED / "kernels").rglob("*.cl"))
+    assert files
+    assert [path for path in files if not any(path.read_text() in each for each in sources)] == []
+
+
+def test_every_bundled_cuda_file_compiles():
+    for path in (BUNDLED / "kernels").rglob("*.cu"):
+        assert b".text." in compiled(Program(path.read_text()), "cuda").cubin
+
+
+def test_cuda_kernels_are_found_by_their_cpp_names(tmp_path):
+    folder = tmp_path / "my headers"
+    folder.mkdir()
+    (folder / "scale.h").write_text("#define SCALE 3\n")
+    program = Program(REDUCE, {"WG": 64}, [f'-I "{folder}" -D OFFSET=1'])
+    found = compiled(program, "cuda", ["sums::reduce<float, WG>", "plain", "unmangled"])
+    assert found.symbols == {
+        "sums::reduce<float, WG>": "_ZN4sums6reduceIfLi64EEEvPT_",
+        "plain": "_Z5plainPf",
+        "unmangled": "unmangled",
+    }
+    assert all(symbol.encode() in found.cubin for symbol in found.symbols.values())
+    assert pickle.loads(pickle.dumps(found)) == found
+
+
+def test_the_toolkits_headers_are_found():
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    if not all(map(find_nvidia_header_directory, ("cudart", "cccl"))):
+        pytest.skip("needs the CUDA toolkit's headers")
+    source = """#include <cuda_fp16.h>
+    #include <cooperative_groups.h>
+    #include <cuda/std/cstdint>
+    __global__ void k(__half *x, cuda::std::int32_t n) {
+        x[cooperative_groups::this_thread_block().thread_rank()] = __int2half_rn(n);
+    }"""
+    assert compiled(Program(source), "cuda", ["k"]).symbols == {"k": "_Z1kP6__halfi"}
+
+
+def test_a_kernel_that_does_not_exist_is_named():
+    message = failure(Program("__global__ void saxpy() {}"), "cuda", ["saxby"])
+    assert "found no kernel 'saxby'" in message
+
+
+@pytest.mark.parametrize(("language", "kernel"), [("opencl", "__kernel"), ("cuda", "__global__")])
+def test_an_error_quotes_the_users_own_line(language, kernel):
+    source = f"{kernel} void k(int n) {{\n  n = 1 << missing;\n  n = absent;\n}}"
+    message = failure(Program(source, {"A": 1, "B": 2}, ["-DC=3"]), language)
+    assert 'source:2: error: identifier "missing" is undefined' in message
+    assert "    2 |   n = 1 << missing;\n" in message
+    assert "    3 |   n = absent;\n      |       ^" in message
+
+
+def test_an_opencl_header_is_rewritten_too_and_macros_leave_the_prelude_alone(tmp_path):
+    (tmp_path / "outer.h").write_text('#pragma once\n#include "inner.h"\n')
+    (tmp_path / "inner.h").write_text(
+        '#pragma once\n#include "outer.h"\nT pair(local int *a) { return (T)(a[0], N); }\n'
+    )
+    source = """#include <outer.h>
+    kernel void k(global T *out) { local int a[N]; a[0] = 1; *out = pair(a); }"""
+    assert compiled(Program(source, options=[f"-I{tmp_path}", "-DT=int2 -D N=4"])).cubin
+
+
+def test_opencls_options_are_translated_or_refused_by_name():
+    def flags(*options, **switches):
+        return read_options(Build("", options, **switches)).flags()
+
+    assert "--maxrregcount=40" in flags("-cl-nv-maxrregcount=40 -cl-std=CL1.2")
+    assert "--use_fast_math" in flags(fast_math=True)
+    assert "--device-debug" in flags(debug=True)
+    assert "--prec-div=false" in flags()
+    assert "--prec-div=true" in flags("-cl-fp32-correctly-rounded-divide-sqrt")
+    assert flags(language="cuda") == []
+    refused = failure(Program("", options=["-cl-single-precision-constant"]))
+    assert "-cl-single-precision-constant has no equivalent on CUDA" in refused
+    assert "--nonsense" in failure(Program("", options=["--nonsense"]))
+
+
+def test_debug_and_fast_math_each_change_the_code():
+    program = Program("kernel void k(global float *x, int n) { x[0] = sin(x[1 << n]); }")
+    ways = [{}, {"debug": True}, {"fast_math": True}]
+    assert len({compiled(program, **flags).cubin for flags in ways}) == len(ways)
