@@ -302,7 +302,7 @@ class Powercap:
 @pytest.fixture
 def powercap(tmp_path, monkeypatch):
     monkeypatch.setenv("GPUBENCH_POWERCAP", str(tmp_path))
-    monkeypatch.setattr(rapl, "is_amd", lambda: False)
+    monkeypatch.setattr(rapl, "cpu_vendor", lambda: "GenuineIntel")
     return lambda zones: Powercap(tmp_path, zones)
 
 
@@ -336,7 +336,7 @@ def test_what_rapl_cannot_give_has_a_remedy(powercap, tmp_path, monkeypatch):
     assert f"no RAPL counters in {tmp_path}; most virtual machines" in reason()
     powercap({"intel-rapl:0": ("package-0", 1), "intel-rapl:0:0": ("core", 1)})
     assert "has no dram zone" in reason("dram_energy")
-    monkeypatch.setattr(rapl, "is_amd", lambda: True)
+    monkeypatch.setattr(rapl, "cpu_vendor", lambda: "AuthenticAMD")
     assert "counts one core, not all" in reason("core_energy")
     (tmp_path / "intel-rapl:0/energy_uj").write_text("")
     assert "holds '', not a number" in reason()

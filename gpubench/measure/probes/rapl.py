@@ -5,6 +5,7 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
+from gpubench.measure.probes.cpu_vendor import cpu_vendor
 from gpubench.measure.probes.energy_sensor import SensorError
 
 ROOT_VARIABLE = "GPUBENCH_POWERCAP"
@@ -13,6 +14,10 @@ DEFAULT_ROOT = "/sys/class/powercap"
 METRIC_OF_ZONE = {"package": "package_energy", "core": "core_energy", "dram": "dram_energy"}
 # The second shows the same packages again, so it serves only where the first is absent.
 INTERFACES = ("intel-rapl", "intel-rapl-mmio")
+CARDS_ONLY = (
+    "Temperature and clock are read only from NVIDIA cards. For a CPU, ask for 'power' and "
+    "'operations_per_joule', which brings 'energy' along."
+)
 ONE_CORE = (
     "On AMD processors RAPL's core zone counts one core, not all. Ask for 'package_energy' instead."
 )
@@ -43,10 +48,7 @@ class Packages:
         root = Path(os.environ.get(ROOT_VARIABLE) or DEFAULT_ROOT)
         folders = _zone_folders(root)
         self._zones = {"package_energy": list(map(Zone, folders["package_energy"]))}
-        self.obstacles = {
-            name: f"A {name} is read only from NVIDIA cards, not from a CPU. Leave it out."
-            for name in ("temperature", "clock")
-        }
+        self.obstacles = dict.fromkeys(("temperature", "clock"), CARDS_ONLY)
         for zone in ("core", "dram"):
             try:
                 self._zones[METRIC_OF_ZONE[zone]] = _parts(zone, folders)
@@ -69,15 +71,9 @@ def _parts(zone: str, folders: dict[str, list[Path]]) -> list[Zone]:
     found = folders.get(METRIC_OF_ZONE[zone])
     if not found:
         raise SensorError(f"This CPU's RAPL has no {zone} zone. Ask for 'package_energy' instead.")
-    if zone == "core" and is_amd():
+    if zone == "core" and cpu_vendor() in ("AuthenticAMD", "HygonGenuine"):
         raise SensorError(ONE_CORE)
     return list(map(Zone, found))
-
-
-def is_amd() -> bool:
-    cpuinfo = Path("/proc/cpuinfo")
-    text = cpuinfo.read_text() if cpuinfo.exists() else ""
-    return "AuthenticAMD" in text or "HygonGenuine" in text
 
 
 def _zone_folders(root: Path) -> dict[str, list[Path]]:
