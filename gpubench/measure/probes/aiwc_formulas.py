@@ -105,8 +105,8 @@ def _parallelism(tally: Tally) -> dict[str, float]:
         "work_groups": groups,
         "work_group_size": items / groups,
         "barriers": barriers,
-        "itb_median": _median(tally["itb"]),
-        "ipt_median": _median(tally["ipt"]),
+        "itb_median": median(tally["itb"]),
+        "ipt_median": median(tally["ipt"]),
         "granularity": 1 / items,
         "barriers_per_instruction": stretches / _total(tally["widths"]),
     }
@@ -201,7 +201,7 @@ def _covering(sizes: Histogram) -> float:
     return taken
 
 
-def _median(histogram: Histogram) -> int:
+def median(histogram: Histogram) -> int:
     """Between two middle values it is their mean, rounded down as AIWC does."""
     total, values = _total(histogram), sorted(histogram)
     below: float = 0

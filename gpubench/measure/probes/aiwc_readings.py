@@ -1,22 +1,17 @@
 """The aiwc plugin's lines as readings: for the solve, for each kernel and for each launch."""
 
-import base64
 import json
 import math
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gpubench.measure.probes.aiwc import DESCRIPTIONS, ESTIMATED, LAUNCHES
 from gpubench.measure.probes.aiwc_formulas import Distinct, Tally, metrics
+from gpubench.measure.probes.aiwc_note import note_of, short
 from gpubench.measure.probes.oclgrind_solve import Observation, Pick
 from gpubench.model.readings import Readings
 
-# results/launches.py reads the note. 1: columns as JSON, deflated, in base 64.
-NOTE_VERSION = 1
-MAX_NOTE_BYTES = 1 << 19
-NOTE_DIGITS = 6  # as in AIWC's files
 NOT_FROM_A_SAMPLE = (
     "a sample cannot estimate it, since it does not add up over work-groups and launches; leave "
     "out Simulation's `groups` and `launches` to have it"
@@ -121,31 +116,8 @@ def _row(launch: Line, pick: Pick, has_transfers: bool) -> dict[str, Any]:
         "kernel": launch["kernel"],
         "invocation": pick.number,
         ESTIMATED: distinct is None,
-        **{f"aiwc_{name}": _short(values.get(name, math.nan)) for name in DESCRIPTIONS},
+        **{f"aiwc_{name}": short(values.get(name, math.nan)) for name in DESCRIPTIONS},
         "transfers_to_device": launch["uploads"] if has_transfers else None,
         "transfers_to_host": launch["downloads"] if has_transfers else None,
         "itb": launch["itb"],
     }
-
-
-def _short(value: float) -> float | None:
-    if math.isnan(value):
-        return None
-    return int(value) if value == int(value) else float(f"{value:.{NOTE_DIGITS}g}")
-
-
-def note_of(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Past the limit, every second launch of each kernel is kept, then every fourth, and so on."""
-    step, kept = 1, rows
-    while len(packed := _packed(kept)) > MAX_NOTE_BYTES and step < len(rows):
-        step *= 2
-        kept = [row for row in rows if row["invocation"] % step == 0] or rows[:1]
-    return json.dumps({"version": NOTE_VERSION, "simulated": len(rows), "columns": packed})
-
-
-def _packed(rows: Sequence[Mapping[str, Any]]) -> str:
-    # The launches of one kernel are alike, so side by side they deflate to little.
-    ordered = sorted(rows, key=lambda row: row["kernel"])
-    columns = {name: [row[name] for row in ordered] for name in rows[0]}
-    text = json.dumps(columns, separators=(",", ":"))
-    return base64.b64encode(zlib.compress(text.encode())).decode()

@@ -54,7 +54,7 @@ def find_install() -> Install:
             "an installed `oclgrind` program, or unset it."
         )
     program = shutil.which("oclgrind")
-    if install := _wheel() or (program and _under(Path(program).resolve().parent.parent)):
+    if install := _wheel() or (_under(Path(program).resolve().parents[1]) if program else None):
         return install
     raise _failure(f"Oclgrind is not installed: {HOW_TO_INSTALL}.")
 
