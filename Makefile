@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: lab test lint
+.PHONY: lab test notebooks lint
 
 lab: $(VENV)/.installed
 	$(BIN)/gpubench lab --folder notebooks $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not notebook" $(ARGS)
+
+notebooks: $(VENV)/.installed-dev
+	$(BIN)/pytest -m notebook --durations 0 $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

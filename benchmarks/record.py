@@ -6,8 +6,14 @@ from pathlib import Path
 import xarray as xr
 
 import gpubench as gb
+from gpubench.results.joining import concatenate
+from gpubench.results.layout import to_trials
 
 SIZES = ["tiny", "small", "medium", "large", "huge"]
+PLAIN_RUNGS = ["baseline", "trimmed", "local", "conflict_free"]
+STUDY = {"n": [80, 160, 240, 320, 480, 640, 720, 1200], "block": [8, 16, 24, 32]}
+MOST_TILES_LAUNCHED_SINGLY = 20
+COUNTED = ["stream", "peak", "gemm", "conv2d", "fft", "csr", "srad", "kmeans"]
 
 
 def suite(device, sizes, store):
@@ -16,10 +22,9 @@ def suite(device, sizes, store):
 
 def floyd_warshall(device, sizes, store):
     """A launch for every tile would take minutes at the larger sizes."""
-    ladder = [variant for variant in gb.apps()["floyd_warshall"].variants if variant != "per_tile"]
     sweeps = (
         {"variant": ["per_tile"], "n": [256, 512], "block": 32},
-        {"variant": ladder[:-1], "n": [256, 512, 1024, 2048, 4096], "block": 32},
+        {"variant": PLAIN_RUNGS, "n": [256, 512, 1024, 2048, 4096], "block": 32},
         {"variant": ["tuned"], "n": [256, 512, 1024, 2048, 4096, 8192]},
     )
     return gb.combine(
@@ -32,7 +37,34 @@ def beamformer(device, sizes, store):
     return gb.run("beamformer", params, device=device, store=store)
 
 
-RECORDINGS = {each.__name__: each for each in (suite, floyd_warshall, beamformer)}
+def floyd_warshall_study(device, sizes, store):
+    """The study's 24 pairs, with the rungs that need CUDA."""
+    rules = [
+        lambda n, block: n % block == 0,
+        lambda n, block, variant: variant != "per_tile" or n / block <= MOST_TILES_LAUNCHED_SINGLY,
+    ]
+    rungs = ["per_tile", *PLAIN_RUNGS, "streams", "graph"]
+    space, protocol = gb.Space({"variant": rungs, **STUDY}, rules), gb.Protocol(budget=0.15)
+    return gb.run("floyd_warshall", space, device=device, protocol=protocol, store=store)
+
+
+def counters(device, sizes, store):
+    """Energy and counters, as a list of trials."""
+    options = {"device": device, "metrics": ["energy", "counters", "resources"], "store": store}
+    conflicts = {"variant": ["local", "conflict_free"], "n": 512, "block": 32}
+    beams = {"variant": ["dp4a", "tensor"], "problem_size": "large"}
+    runs = [
+        gb.run(COUNTED, {"problem_size": "large"}, **options),
+        gb.run("floyd_warshall", conflicts, **options),
+        gb.run("beamformer", beams, **options),
+    ]
+    return concatenate([to_trials(ds) for ds in runs])
+
+
+RECORDINGS = {
+    each.__name__: each
+    for each in (suite, floyd_warshall, floyd_warshall_study, beamformer, counters)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -49,5 +81,5 @@ if __name__ == "__main__":
         gb.save(ds, options.folder / f"{options.prefix}_{name}.nc")
         rows = ds.gb.table()
         print(f"{name}: {rows.verified.sum()} of {len(rows)} verified")
-        for row in rows[~rows.verified].itertuples():
+        for row in rows[~rows.verified & (rows.status != "invalid")].itertuples():
             print(f"  {row.app} {row.problem_size} {row.variant}: {row.status}. {row.message}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gpubench.model.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from gpubench import cltune, strategies
+    from gpubench import cltune, published, strategies
     from gpubench.api.catalogue import apps, devices, metrics
     from gpubench.api.files import combine, load, recorded, save
     from gpubench.api.running import compute, run, start
@@ -54,7 +54,7 @@ _PUBLIC = {
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
 
-_SUBMODULES = ("cltune", "strategies")
+_SUBMODULES = ("cltune", "published", "strategies")
 
 __all__ = [*_HOMES, *_SUBMODULES]
 

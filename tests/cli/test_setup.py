@@ -6,14 +6,9 @@ import sys
 import zipfile
 from pathlib import Path
 
-import nbclient
-import nbformat
-import pytest
-
 from gpubench.cli.lab import FIRST_NOTEBOOK, copy_notebooks
 
 ROOT = Path(__file__).parents[2]
-NOTEBOOKS = sorted(ROOT.glob("notebooks/*/*.ipynb"))
 WITHOUT_A_DRIVER = """
 import gpubench as gb
 assert gb.devices() == [] and "install" in repr(gb.devices())
@@ -74,12 +69,3 @@ def test_a_wheel_works_away_from_the_checkout(tmp_path):
     done = python("-c", script, cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "mine" / FIRST_NOTEBOOK).is_file()
-
-
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
-def test_a_notebook_runs_from_top_to_bottom(path, tmp_path):
-    notebook = nbformat.read(path, as_version=4)
-    nbclient.NotebookClient(
-        notebook, timeout=300, resources={"metadata": {"path": tmp_path}}
-    ).execute()
-    assert any(cell.get("outputs") for cell in notebook.cells)

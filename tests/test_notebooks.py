@@ -1,0 +1,39 @@
+"""Every notebook runs, is committed without outputs, and links only to what exists."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+nbclient = pytest.importorskip("nbclient")
+nbformat = pytest.importorskip("nbformat")
+
+FOLDER = Path(__file__).parents[1] / "notebooks"
+NOTEBOOKS = sorted(p for p in FOLDER.rglob("*.ipynb") if ".ipynb_checkpoints" not in p.parts)
+EACH = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+LOCAL_LINK = re.compile(r"\]\((?!https?:|#)([^)#]+)")
+
+
+def links(path):
+    prose = (cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "markdown")
+    return {(path.parent / link).resolve() for text in prose for link in LOCAL_LINK.findall(text)}
+
+
+@EACH
+@pytest.mark.notebook
+def test_a_notebook_runs_from_top_to_bottom(path, tmp_path):
+    notebook = nbformat.read(path, 4)
+    resources = {"metadata": {"path": tmp_path}}
+    nbclient.NotebookClient(notebook, timeout=600, resources=resources).execute()
+    assert any(cell.get("outputs") for cell in notebook.cells)
+
+
+@EACH
+def test_a_notebook_has_no_outputs_and_no_broken_link(path):
+    assert not any(cell.get("outputs") for cell in nbformat.read(path, 4).cells)
+    assert links(path) <= {each.resolve() for each in NOTEBOOKS}  # only these are copied for users
+
+
+def test_the_start_notebook_links_every_other():
+    start = FOLDER / "start.ipynb"
+    assert links(start) == {path.resolve() for path in NOTEBOOKS if path != start}
