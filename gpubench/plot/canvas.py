@@ -17,6 +17,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.lines import Line2D
 
 from gpubench.model.errors import GpubenchError
 from gpubench.model.units import prefix_for, readable
@@ -24,8 +26,10 @@ from gpubench.model.units import prefix_for, readable
 INK, FAINT, GRID, FAILED = "#2b2f36", "#6b7280", "#e5e7eb", "#b3261e"
 MUTED = "#b4bac4"
 MARKERS = "osD^vP*Xph"
+TIMES = "\N{MULTIPLICATION SIGN}"
 DPI = 130
 MOST_COLUMNS = 4
+LONGEST_KEY = 90
 MOST_PANELS = 64
 # Solving the layout takes most of the time for many small panels, so they get fixed margins.
 MOST_SOLVED_PANELS = 8
@@ -48,11 +52,16 @@ def png(figure: Figure) -> bytes:
 
 
 def panels(
-    count: int = 1, ax: Axes | None = None, *, roomy: bool = False
+    count: int = 1,
+    ax: Axes | None = None,
+    *,
+    roomy: bool = False,
+    columns: int | None = None,
+    each: tuple[float, float] | None = None,
 ) -> tuple[Figure, list[Axes]]:
     """A figure with `count` styled panels, or the one that the user brought.
 
-    `roomy` panels have space for a caption and a legend each.
+    `roomy` panels have space for a caption and a legend each. `each` is a panel's size in inches.
     """
     if ax is not None:
         if not isinstance(ax, Axes):
@@ -64,10 +73,11 @@ def panels(
         return figure, [_styled(ax)]
     if count > MOST_PANELS:
         raise GpubenchError(f"That is {count} panels; the limit is {MOST_PANELS}. Select fewer.")
-    rows = math.ceil(count / ((2 if count <= 4 else 3) if roomy else MOST_COLUMNS))
-    columns = math.ceil(count / rows)
-    width, height = (5.0, 3.8) if roomy else (3.1, 2.6)
-    size = (7.6, 4.3) if count == 1 else (width * columns + 1, height * rows + 0.8)
+    rows = math.ceil(count / (columns or ((2 if count <= 4 else 3) if roomy else MOST_COLUMNS)))
+    columns = columns or math.ceil(count / rows)
+    width, height = each or ((5.0, 3.8) if roomy else (3.1, 2.6))
+    alone = (7.6, height + 0.8 if each else 4.3)
+    size = alone if count == 1 else (width * columns + 1, height * rows + 0.8)
     is_solved = roomy or count <= MOST_SOLVED_PANELS
     layout: Any = "constrained" if is_solved else "none"
     figure = NotebookFigure(figsize=size, layout=layout, facecolor="white")
@@ -91,9 +101,19 @@ def colours(count: int) -> Sequence[Any]:
     return sns.color_palette("colorblind", count)
 
 
+def marker(number: int) -> str:
+    return MARKERS[(number + number // 10) % len(MARKERS)]
+
+
 def plain(text: object) -> str:
     """A user's label, kept from being read as mathematics."""
     return str(text).replace("$", r"\$")
+
+
+def short(text: object, length: int) -> str:
+    """A C++ kernel's name can be wider than the figure. Tables keep it whole."""
+    text, half = str(text), length // 2
+    return plain(text if len(text) <= length else f"{text[:half]}…{text[1 - half :]}")
 
 
 def label_with_units(axis: Axis, units: str) -> None:
@@ -151,6 +171,23 @@ def headline(ax: Axes, title: str, caption: str = "") -> None:
     ax.annotate(text, (0, 1), (0, 4), va="bottom", fontsize=8.5, color=FAINT, **place)
 
 
+def heading(figure: Figure, title: str, caption: str = "") -> None:
+    """The same over several panels."""
+    width, height = figure.get_size_inches()
+    lines = textwrap.wrap(caption, int(width * 15))
+    if not title and not lines:
+        return
+    figure.suptitle(plain(title), y=1 - 0.08 / height, size=11, color=INK)
+    place: dict[str, Any] = {"ha": "center", "va": "top", "size": 8.5, "color": FAINT}
+    if lines:
+        figure.text(0.5, 1 - (0.3 if title else 0.08) / height, plain("\n".join(lines)), **place)
+    room, engine = 0.08 + 0.22 * bool(title) + 0.15 * len(lines), figure.get_layout_engine()
+    if isinstance(engine, ConstrainedLayoutEngine):
+        engine.set(rect=(0, 0, 1, 1 - room / height))
+    else:
+        figure.subplots_adjust(top=1 - (room + 0.4) / height)
+
+
 def say(ax: Axes, title: str, message: str) -> None:
     """A panel with nothing to draw, and why."""
     headline(ax, title)
@@ -169,17 +206,36 @@ def figure_legend(figure: Figure, keys: Mapping[str, Artist]) -> None:
     """One legend under all the panels."""
     names, (width, height) = list(keys), figure.get_size_inches()
     columns = legend_columns(names, width)
+    if figure.get_constrained_layout() and (rows := math.ceil(len(names) / columns)) > 2:
+        figure.set_figheight(height + 0.19 * (rows - 2))
     place: Any = "outside lower center" if figure.get_constrained_layout() else "lower center"
     if not figure.get_constrained_layout():
         figure.subplots_adjust(bottom=(0.8 + 0.2 * math.ceil(len(names) / columns)) / height)
     figure.legend(list(keys.values()), names, loc=place, ncols=columns, frameon=False, fontsize=9)
 
 
+def legend(figure: Figure, ax: Axes | None, keys: Mapping[str, Artist]) -> None:
+    """Under a figure of ours, or inside the panel that the user brought."""
+    names = [short(name, LONGEST_KEY) for name in keys]
+    if len(set(names)) < len(names):
+        names = [f"{number + 1}: {name}" for number, name in enumerate(names)]
+    keys = dict(zip(names, keys.values(), strict=True))
+    if keys and ax is not None:
+        ax.legend(list(keys.values()), list(keys), frameon=False, fontsize=9)
+    elif keys:
+        figure_legend(figure, keys)
+
+
+def key(**style: Any) -> Line2D:
+    """A legend's entry."""
+    return Line2D([], [], **{"color": FAINT, **style})
+
+
 def legend_below(ax: Axes, keys: Mapping[str, Artist]) -> None:
     """Under the axis's label, where it covers no data."""
     if not keys:
         return
-    is_slanted = any(label.get_rotation() for label in ax.get_xticklabels())
+    is_slanted = any(t.get_rotation() or "\n" in t.get_text() for t in ax.get_xticklabels())
     ax.legend(
         list(keys.values()),
         [plain(name) for name in keys],

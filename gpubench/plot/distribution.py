@@ -1,4 +1,4 @@
-"""How the configurations' values are spread."""
+"""How the configurations' values are spread, or one configuration's samples."""
 
 import numpy as np
 import xarray as xr
@@ -7,19 +7,34 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gpubench.model.errors import GpubenchError
 from gpubench.model.status import Status
 from gpubench.model.units import readable
 from gpubench.plot import canvas
+from gpubench.plot.samples import SAMPLES, has_samples, sample_clouds
 from gpubench.results.rivals import Contest, chosen_metric, contests, ranked
 
 FEWEST_BINS, MOST_BINS = 12, 60
 NEAR_THE_BEST = 0.05
 
 
-def distribution(ds: xr.Dataset, metric: str | None = None, *, ax: Axes | None = None) -> Figure:
-    """A histogram of `metric` over the `ok` configurations, with the best and the median."""
-    metric = chosen_metric(ds, metric)
+def distribution(
+    ds: xr.Dataset, metric: str | None = None, *, col: str | None = None, ax: Axes | None = None
+) -> Figure:
+    """A histogram of `metric` over the `ok` configurations, with the best and the median.
+
+    `"time_samples"` shows each point's raw samples instead, with a panel for each value of `col`.
+    That is the default where no point has a rival.
+    """
+    is_open, metric = metric is None, chosen_metric(ds, metric)
+    if metric == SAMPLES or (is_open and col is not None):
+        return sample_clouds(ds, col, ax)
+    if col is not None:
+        raise GpubenchError(f"col= is for {SAMPLES!r}; histograms have a panel for each problem.")
     found = contests(ds, [metric])
+    has_rivals = "objective" in ds or any(len(contest.rows) > 1 for contest in found)
+    if is_open and not has_rivals and has_samples(ds):
+        return sample_clouds(ds, col, ax)
     figure, axes = canvas.panels(len(found), ax, roomy=True)
     for panel, contest in zip(axes, found, strict=True):
         values = ranked(ds, contest, metric)[metric].to_numpy()

@@ -1,6 +1,7 @@
-"""The best value over two parameters."""
+"""The best value over two labels: two parameters, or devices and applications."""
 
 import math
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,9 @@ from gpubench.model.errors import GpubenchError, unknown
 from gpubench.model.units import readable
 from gpubench.plot import canvas
 from gpubench.results import schema
-from gpubench.results.cells import Cell, Cells, best_cells
+from gpubench.results.cells import Cell, Cells, best_cells, overview_axes
 from gpubench.results.importance import by_main_effect
+from gpubench.results.points import Points, follows, listed, points
 from gpubench.results.ranking import sign_of
 from gpubench.results.rivals import Contest, chosen_metric, contests
 
@@ -29,9 +31,10 @@ GAPS = {
     Cell.NO_VALUE: ("no value", "#e8dcc3"),
     Cell.NOT_TRIED: ("not tried", "white"),
 }
-MOST_TICKS = 20
+MOST_TICKS, MOST_NAMES = 20, 60
+LONGEST_LINE = 18
 # The room that a cell needs for its value, in inches.
-TEXT_WIDTH, TEXT_HEIGHT = 0.55, 0.2
+TEXT_WIDTH, TEXT_HEIGHT = 0.55, 0.14
 EDGE = {"edgecolor": canvas.GRID, "linewidth": 0.6}
 
 
@@ -45,7 +48,8 @@ def heatmap(
 ) -> Figure:
     """For each pair of `x` and `y`, the best `metric` over the other parameters.
 
-    By default they are the two parameters that explain most on their own, switches last.
+    By default they are the two parameters that explain most on their own, switches last. Where
+    fewer than two vary, they are the applications, devices, variants or sizes.
     Brighter is better; failed, ruled-out and untried cells each have their own fill.
     """
     metric = chosen_metric(ds, metric)
@@ -55,8 +59,16 @@ def heatmap(
             raise unknown("parameter", name, known)
     if len(given) == 2 and x == y:
         raise GpubenchError(f"x and y are both {x!r}. Give two different parameters.")
-    found = contests(ds, [metric], across=given)
-    figure, axes = canvas.panels(len(found), ax, roomy=True)
+    everything = points(ds, [metric])
+    if not given:
+        x, y = overview_axes(everything, is_sweep=schema.TRIAL not in ds.dims)
+        given = [name for name in (x, y) if name is not None]
+    # A version's label stands for its device.
+    has_own = "variant" in given and "device" not in everything.varying
+    found = contests(ds, [metric], across=[*given, *["device"] * has_own])
+    lines = min(everything.rows[y].nunique(), MOST_NAMES) if y else 0
+    each = (4.6, 1.6 + 0.24 * lines) if lines > 10 else None
+    figure, axes = canvas.panels(len(found), ax, roomy=True, each=each)
     for panel, contest in zip(axes, found, strict=True):
         if contest.rows.empty:
             canvas.say(panel, contest.title, contest.why_unscored(metric))
@@ -66,14 +78,26 @@ def heatmap(
             canvas.say(panel, contest.title, "No tuning parameter varies.")
             continue
         sign = sign_of(ds, metric)
-        _draw(panel, best_cells(contest.rows, across, up, metric, sign), ds[metric], sign)
+        cells = best_cells(contest.rows, across, up, metric, sign)
+        labels = [name for name in (across, up) if name]
+        # The best of different problems would only be the smallest.
+        are_rivals = not any(n == "app" or everything.role(n) == "problem" for n in labels)
+        _draw(panel, cells, ds[metric], sign, labels, are_rivals)
         panel.set_xlabel(canvas.plain(across), color=canvas.INK)
         panel.set_ylabel(canvas.plain(up or ""), color=canvas.INK)
-        others = [name for name in contest.knobs if name not in (across, up)]
-        over = ", ".join(others) if len(others) <= 4 else f"{len(others)} other parameters"
-        caption = f"Each cell is the best that was tried over {over}." if others else ""
-        canvas.headline(panel, contest.title, caption)
+        canvas.headline(panel, contest.title, _caption(contest, labels, everything))
     return figure
+
+
+def _caption(contest: Contest, labels: list[str], everything: Points) -> str:
+    rows = contest.rows
+    others = [name for name in contest.knobs if not follows(rows, name, labels)]
+    notes = [f"Each cell is the best that was tried over {listed(others)}."] * bool(others)
+    if "device" in labels:
+        rest = [name for name in labels if name != "device"]
+        unlike = [n for n in everything.with_role("problem") if not follows(rows, n, rest)]
+        notes += [f"The devices' problems differ in {listed(unlike)}."] * bool(unlike)
+    return " ".join(notes)
 
 
 def _axes_for(
@@ -91,7 +115,9 @@ def _axes_for(
     return next(names, None), next(names, None)
 
 
-def _draw(ax: Axes, cells: Cells, metric: xr.DataArray, sign: int) -> None:
+def _draw(
+    ax: Axes, cells: Cells, metric: xr.DataArray, sign: int, labels: list[str], are_rivals: bool
+) -> None:
     ax.grid(False)
     ax.spines[:].set_visible(False)
     corners = [np.arange(len(labels) + 1) - 0.5 for labels in (cells.xs, cells.ys)]
@@ -101,6 +127,8 @@ def _draw(ax: Axes, cells: Cells, metric: xr.DataArray, sign: int) -> None:
     ax.pcolormesh(*corners, cells.states, cmap=fills, vmin=-0.5, vmax=len(Cell) - 0.5, **style)
     _label_ticks(ax.xaxis, cells.xs, room=11 * canvas.inches(ax)[0])
     _label_ticks(ax.yaxis, cells.ys, room=math.inf)
+    if labels[1:] and labels[1] in ("app", "device", "variant"):  # names read from the top
+        ax.invert_yaxis()
     keys: dict[str, Artist] = {}
     if np.isfinite(cells.values).any():
         scale = LogNorm if canvas.spans_decades(cells.values) else Normalize
@@ -109,7 +137,10 @@ def _draw(ax: Axes, cells: Cells, metric: xr.DataArray, sign: int) -> None:
         mesh = ax.pcolormesh(*corners, cells.values, cmap=palette, norm=norm, **style)
         _add_colour_bar(ax, mesh, metric)
         _write_values(ax, cells, mesh, canvas.units_of(metric))
-        keys |= _outline_best(ax, cells, sign, canvas.units_of(metric))
+        if "device" in labels:
+            keys |= _mark_best_devices(ax, cells, sign, across=labels[0] == "device")
+        elif are_rivals:
+            keys |= _outline_best(ax, cells, sign, canvas.units_of(metric))
     for state, (name, fill) in GAPS.items():
         if (cells.states == state).any():
             keys[name] = Patch(facecolor=fill, edgecolor=canvas.MUTED)
@@ -121,9 +152,11 @@ def _draw(ax: Axes, cells: Cells, metric: xr.DataArray, sign: int) -> None:
 
 def _label_ticks(axis: Axis, labels: list[Any], *, room: float) -> None:
     """Labels are slanted if they need more than `room` characters."""
-    stride = math.ceil(len(labels) / MOST_TICKS)
-    texts = [canvas.plain(label) for label in labels[::stride]]
-    is_long = len(texts) * (max(map(len, texts)) + 1) > room
+    are_names = all(isinstance(label, str) for label in labels)
+    stride = math.ceil(len(labels) / (MOST_NAMES if are_names else MOST_TICKS))
+    texts = [textwrap.fill(canvas.plain(label), LONGEST_LINE) for label in labels[::stride]]
+    widest = max((len(line) for text in texts for line in text.splitlines()), default=0)
+    is_long = len(texts) * (widest + 1) > room
     slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if is_long else {}
     axis.set_ticks(range(0, len(labels), stride), texts, **slant)
     axis.set_tick_params(length=0)
@@ -154,3 +187,22 @@ def _outline_best(ax: Axes, cells: Cells, sign: int, units: str) -> dict[str, Ar
     outline.set_clip_on(False)
     ax.add_artist(outline)
     return {f"best: {readable(cells.values[line, column], units)}": outline}
+
+
+def _mark_best_devices(ax: Axes, cells: Cells, sign: int, *, across: bool) -> dict[str, Artist]:
+    keys: dict[str, Artist] = {}
+    for other, values in enumerate(cells.values if across else cells.values.T):
+        if np.isfinite(values).sum() > 1:
+            best = int(np.nanargmin(sign * values))
+            line, column = (other, best) if across else (best, other)
+            star: dict[str, Any] = {
+                "marker": "*",
+                "ms": 9,
+                "mfc": "white",
+                "mec": "black",
+                "ls": "",
+            }
+            (keys["best device"],) = ax.plot(
+                column - 0.4, line, mew=0.6, scalex=False, scaley=False, **star
+            )
+    return keys

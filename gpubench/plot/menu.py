@@ -1,20 +1,42 @@
 """`ds.gb.plot`: each method forwards to a figure's own module."""
 
+import inspect
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec
 
+import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
+from gpubench.model.errors import unknown
+from gpubench.plot.breakdown import breakdown
 from gpubench.plot.convergence import convergence
 from gpubench.plot.distribution import distribution
+from gpubench.plot.energy import energy
 from gpubench.plot.heatmap import heatmap
 from gpubench.plot.importance import importance
 from gpubench.plot.pareto import pareto
+from gpubench.plot.roofline import roofline
 from gpubench.plot.scaling import scaling
+from gpubench.plot.speedup import speedup
+from gpubench.plot.threads import threads
+from gpubench.results.consumption import energy_table
+from gpubench.results.curves import scaling_table
+from gpubench.results.parallelism import threads_table
+from gpubench.results.parts import breakdown_table
+from gpubench.results.roofline import roofline_table
+from gpubench.results.speedups import speedup_table
 
 P = ParamSpec("P")
+TABLES: dict[str, Callable[..., pd.DataFrame]] = {
+    "scaling": scaling_table,
+    "speedup": speedup_table,
+    "threads": threads_table,
+    "breakdown": breakdown_table,
+    "energy": energy_table,
+    "roofline": roofline_table,
+}
 
 
 def _method(
@@ -27,13 +49,32 @@ def _method(
     return method
 
 
-class Plots:
-    """Every plot returns its figure."""
+class _Numbers:
+    """Apart from `Plots`, so that each of that class's own members is a plot."""
 
     def __init__(self, ds: xr.Dataset) -> None:
         self._ds = ds
 
+    def table(self, plot: str, **options: Any) -> pd.DataFrame:
+        """The numbers that `plot` draws with these options, in SI units, a row for each point."""
+        if plot not in list(TABLES):
+            raise unknown("plot with a table", plot, TABLES)
+        known = list(inspect.signature(getattr(self, plot)).parameters)
+        for name in (name for name in options if name not in known):
+            raise unknown(f"option of {plot}", name, known)
+        used = inspect.signature(TABLES[plot]).parameters  # the others only arrange the figure
+        return TABLES[plot](self._ds, **{n: value for n, value in options.items() if n in used})
+
+
+class Plots(_Numbers):
+    """Every plot returns its figure."""
+
     scaling = _method(scaling)
+    speedup = _method(speedup)
+    threads = _method(threads)
+    breakdown = _method(breakdown)
+    energy = _method(energy)
+    roofline = _method(roofline)
     convergence = _method(convergence)
     distribution = _method(distribution)
     heatmap = _method(heatmap)

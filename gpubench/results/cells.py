@@ -10,6 +10,7 @@ import pandas as pd
 from gpubench.model.errors import GpubenchError
 from gpubench.model.status import Status
 from gpubench.results.layout import codes_of, in_natural_order
+from gpubench.results.points import Points
 
 MOST_CELLS = 1_000_000
 
@@ -55,6 +56,22 @@ def best_cells(rows: pd.DataFrame, x: str, y: str | None, metric: str, sign: int
     np.maximum.at(states, (lines, columns), np.where(scored, Cell.MEASURED, own))
     states[states == Cell.PENDING] = Cell.NOT_TRIED
     return Cells(xs, ys, sign * best, states)
+
+
+def overview_axes(found: Points, *, is_sweep: bool) -> tuple[str | None, str | None]:
+    """x and y where there is no plane of two tuning parameters to show; else two Nones."""
+    knobs = [name for name in found.varying if found.role(name) in ("tuning", "label")]
+    sizes = [name for name in found.varying if found.role(name) == "problem"]
+    names = [name for name in ("app", "device") if name in found.varying]
+    if len(names) == 2:
+        return "device", "app"
+    # A search's problems keep their own panels, as in its other plots.
+    if len(knobs) > 1 or (knobs and not is_sweep and found.role(knobs[0]) == "tuning"):
+        return None, None
+    if names + knobs and sizes:
+        return sizes[0], (names + knobs)[0]
+    rest = [*names, *knobs, *sizes] if names or sizes else []
+    return next(iter(rest), None), next(iter(rest[1:]), None)
 
 
 def _positions(labels: pd.Series) -> tuple[np.ndarray, list[Any]]:

@@ -25,6 +25,7 @@ CSS = """
 .gb .widget-toggle-button.mod-active { box-shadow: none; color: var(--jp-ui-inverse-font-color1);
                                        background: var(--jp-brand-color1, #1976d2); }
 .gb-figure { width: 100%; max-width: 820px; object-fit: contain; border-radius: 6px; }
+.gb-stale { opacity: .45; transition: opacity .2s .15s; }
 .gb-rows { max-height: 270px; overflow: auto; margin: 8px 0; }
 .gb-rows table { border-collapse: collapse; width: 100%; font-size: 12px;
                  font-variant-numeric: tabular-nums; }

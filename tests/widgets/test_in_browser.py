@@ -123,3 +123,26 @@ def test_tune_a_cells_kernel_stop_resume_and_see_the_winner(lab):
         widget.get_by_text("Saved.").wait_for()
     saved = gb.load(lab.folder / "results.nc")
     assert saved.verified.all() and saved.finalist.any()
+
+
+def test_open_results_choose_a_plot_filter_and_export(lab):
+    with lab.open("explore/analysis.ipynb") as page:
+        run_cell(page, 0)
+        widget = page.locator(".gb")
+        widget.get_by_text("selected.gb.plot.scaling()").wait_for()
+        shown = widget.locator("img.gb-figure").get_attribute("src")
+        widget.get_by_label("plot", exact=True).select_option("speedup")
+        widget.get_by_label("baseline", exact=True).select_option("variant = trimmed")
+        widget.get_by_label("variant", exact=True).select_option(["trimmed", "local", "tuned"])
+        widget.get_by_text("variant=['trimmed', 'local', 'tuned']").wait_for()
+        assert "baseline={'variant': 'trimmed'}" in widget.locator(".gb-code").inner_text()
+        widget.locator(f"img.gb-figure:not(.gb-stale):not([src='{shown}'])").wait_for()
+        widget.get_by_role("button", name="Export").click()
+        widget.get_by_text("Wrote figure.png").wait_for()
+        keep_screenshot(page, "analyser.png")
+        widget.get_by_role("button", name="Export").click()
+        widget.get_by_role("button", name="Replace").wait_for()
+        widget.get_by_label("file", exact=True).fill("missing.nc")
+        widget.get_by_role("button", name="Open").click()
+        widget.get_by_text("Cannot read").wait_for()
+    assert (lab.folder / "explore/figure.png").read_bytes().startswith(b"\x89PNG")

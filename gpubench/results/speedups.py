@@ -1,0 +1,196 @@
+"""Each point against the baseline's point for the same problem."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from gpubench.model.application import CUSTOM
+from gpubench.model.errors import GpubenchError, unknown
+from gpubench.model.labels import NOT_APPLICABLE, label
+from gpubench.results import schema
+from gpubench.results.layout import codes_of, in_natural_order
+from gpubench.results.points import (
+    Points,
+    count_of,
+    counted,
+    follows,
+    is_ok,
+    points,
+    winners,
+)
+from gpubench.results.ranking import sign_of
+from gpubench.results.tables import numeric_names
+
+# With more configurations than this, each side is represented by its best.
+MOST_CONFIGURATIONS = 12
+ANY = -1
+
+
+def speedups(
+    ds: xr.Dataset, baseline: Any = None, metric: str = "time"
+) -> tuple[Points, dict[str, Any]]:
+    """Rows with `speedup`, which is above 1 where a point is better; and the baseline's labels."""
+    schema.check_is_result(ds)
+    if metric not in numeric_names(ds):
+        raise unknown("metric", metric, numeric_names(ds))
+    found = points(ds, [metric])
+    chosen = _resolved(found, baseline, metric)
+    found = replace(found, varying=list(dict.fromkeys([*found.varying, *chosen])))
+    knobs = [n for n in found.varying if found.role(n) == "tuning" and n not in chosen]
+    if count_of(found.rows, knobs) > MOST_CONFIGURATIONS:
+        found = winners(found, list(chosen))
+    rows = found.rows.reset_index(drop=True)
+    is_base = _is_baseline(rows, chosen)
+    found = replace(found, rows=rows)
+    context, differing = _context(found, list(chosen))
+    partners = _partners(found, is_base, context, list(chosen), metric)
+    rows = rows.assign(**_ratios(rows, partners, metric, sign_of(ds, metric)), is_baseline=is_base)
+    alone = int((is_ok(rows) & rows[metric].notna() & rows["speedup"].isna()).sum())
+    return replace(found, rows=rows).noting(
+        f"They also differ in {', '.join(differing)}." if differing else "",
+        f"Not shown: {counted(alone)} with no ok baseline for the same problem." if alone else "",
+    ), chosen
+
+
+def speedup_table(ds: xr.Dataset, baseline: Any = None, metric: str = "time") -> pd.DataFrame:
+    return speedups(ds, baseline, metric)[0].listing(metric, f"baseline_{metric}", "speedup")
+
+
+def _is_baseline(rows: pd.DataFrame, chosen: Mapping[str, Any]) -> np.ndarray:
+    return np.all([(rows[name] == value).to_numpy(bool) for name, value in chosen.items()], axis=0)
+
+
+def _resolved(found: Points, baseline: Any, metric: str) -> dict[str, Any]:
+    rows = found.rows
+    if baseline is None:
+        return _default(found, metric)
+    if not isinstance(baseline, Mapping):
+        holders = [name for name in found.varying if label(baseline) in rows[name].tolist()]
+        if not holders and "variant" in rows and label(baseline) in rows["variant"].tolist():
+            holders = ["variant"]
+        if len(holders) > 1:
+            raise GpubenchError(
+                f"baseline={baseline!r} is a value of {' and '.join(holders)}. Say which: "
+                f"baseline={{{holders[0]!r}: {baseline!r}}}."
+            )
+        if not holders:
+            values = [value for name in found.varying for value in rows[name].unique()[:10]]
+            raise unknown("baseline", baseline, values)
+        baseline = {holders[0]: baseline}
+    found.check_labels(*baseline)
+    chosen = {name: label(value) for name, value in baseline.items()}
+    for name, value in chosen.items():
+        if value not in rows[name].tolist():
+            raise unknown(f"value of {name}", value, rows[name].unique()[:20])
+    if not chosen or not _is_baseline(rows, chosen).any():
+        raise GpubenchError(f"No point has the labels baseline={chosen}. Name one that was run.")
+    return chosen
+
+
+def _default(found: Points, metric: str) -> dict[str, Any]:
+    """Along the first label that tells rivals apart: `baseline`, or else its first value."""
+
+    def preference(name: str) -> tuple[bool, bool, bool]:
+        is_version = name in ("variant", "app_variant") and not follows(found.rows, name, ["app"])
+        return not is_version, found.role(name) == "tuning", name == "cache"
+
+    names = [n for n in found.varying if n != "app" and found.role(n) != "problem"]
+    if not names:
+        raise GpubenchError(
+            "A speed-up needs rivals, and these points are all of different problems. Sweep "
+            "variant, device or a tuning parameter, join results with gb.combine, or name a "
+            "baseline, as in baseline={'app': 'gemm'}."
+        )
+    name = min(names, key=preference)
+    rows = found.rows
+    measured = rows[is_ok(rows) & rows[metric].notna()]
+    values = in_natural_order(list(dict.fromkeys((measured if len(measured) else rows)[name])))
+    if name == "device" and len(measured):  # so that a GPU reads as a gain over a CPU
+        values = _slowest_first(found, measured, values)
+    return {name: label("baseline" if "baseline" in values else values[0])}
+
+
+def _slowest_first(found: Points, measured: pd.DataFrame, devices: list[Any]) -> list[Any]:
+    problem = ["app", *(name for name in found.varying if found.role(name) == "problem")]
+    logs = np.log(measured["time"])
+    relative = logs - logs.groupby([measured[n] for n in problem], sort=False).transform("mean")
+    slowness = relative.groupby(measured["device"]).mean()
+    return sorted(devices, key=lambda device: -slowness[device])
+
+
+def _context(found: Points, along: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The labels in which a point and its baseline must agree, and those excused from that."""
+    rows, roles = found.rows, {found.role(name) for name in along}
+    problem = found.with_role("problem")
+    labels = [n for n in schema.label_names(found.trials) if n in rows and n not in along]
+    context = [n for n in labels if found.role(n) != "tuning" and rows[n].nunique() > 1]
+    if "problem" in roles or "app" in along:  # then other sizes follow from the baseline's
+        kept = [n for n in found.varying if n in context and not follows(rows, n, along)]
+        return [n for n in context if n in kept or n not in problem], []
+    # A user's label stands for whatever is constant under it.
+    excusable = ["app", "device", "cache"] * bool({*along} - {*schema.IDENTITY} and None in roles)
+    excusable = list(context) if "label" in roles else excusable
+    excusable += [n for n in context if found.role(n) is None and n not in schema.IDENTITY]
+    excused = [n for n in context if n in excusable and follows(rows, n, along)]
+    differing = [n for n in excused if n not in ("app", "device") and _codes(rows, [n]).max() > 0]
+    return [name for name in context if name not in excused], differing
+
+
+def _codes(rows: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
+    """A column of numbers for each label, with `ANY` where a workload lacks it."""
+    codes = np.full((len(rows), len(names)), ANY)
+    for column, name in zip(codes.T, names, strict=True):
+        absent = [NOT_APPLICABLE, *[CUSTOM] * (name == "problem_size")]
+        has = ~rows[name].isin(absent).to_numpy()
+        column[has] = codes_of(rows[name].to_numpy()[has])[0]
+    return codes
+
+
+def _agree(candidates: np.ndarray, own: np.ndarray) -> np.ndarray:
+    return ((candidates == own) | (candidates == ANY) | (own == ANY)).all(axis=1)
+
+
+def _partners(
+    found: Points, is_base: np.ndarray, context: Sequence[str], along: Sequence[str], metric: str
+) -> np.ndarray:
+    """For each row, the position of its baseline, or -1."""
+    rows = found.rows
+    knobs = [n for n in found.varying if found.role(n) == "tuning" and n not in along]
+    # Other tools' files do not say which parameters are sizes, so there all must agree.
+    knows_problem = bool(found.with_role("problem")) or "finalist" in rows
+    if not knows_problem and not found.notes:
+        knobs = [name for name in found.with_role("tuning") if name not in along]
+    problems, settings = _codes(rows, context), _codes(rows, knobs)
+    bases = np.flatnonzero(is_base)
+    bases = bases[np.argsort(sign_of(found.trials, metric) * rows[metric].to_numpy()[bases])]
+    partners = np.where(is_base, np.arange(len(rows)), -1)
+    for row in np.flatnonzero(~is_base):
+        same = bases[_agree(problems[bases], problems[row])]
+        if len(np.unique(problems[same], axis=0)) > 1:  # it lacks what tells those problems apart
+            same = same[(problems[same] == problems[row]).all(axis=1)]
+        alike = same[_agree(settings[same], settings[row])]
+        if alike.size or (same.size == 1 and knows_problem and "threads" not in knobs):
+            partners[row] = (alike if alike.size else same)[0]
+    return partners
+
+
+def _ratios(rows: pd.DataFrame, partners: np.ndarray, metric: str, sign: int) -> dict[str, Any]:
+    def sides(column: str) -> tuple[np.ndarray, np.ndarray]:
+        own = rows[column].where(is_ok(rows) & (rows[column] > 0)).to_numpy(float)
+        return np.where(partners >= 0, own[partners], np.nan), own
+
+    base, own = sides(metric)
+    columns = {f"baseline_{metric}": base, "speedup": (base / own) ** sign}
+    is_near = rows["near_timer_floor"].to_numpy(bool)
+    columns["near_timer_floor"] = is_near | (is_near[partners] & (partners >= 0))
+    if f"{metric}_low" in rows:
+        (base_low, low), (base_high, high) = sides(f"{metric}_low"), sides(f"{metric}_high")
+        ends = [(base_low / high) ** sign, (base_high / low) ** sign][::sign]
+        is_itself = partners == np.arange(len(rows))
+        for name, end in zip(("speedup_low", "speedup_high"), ends, strict=True):
+            columns[name] = np.where(is_itself, np.nan, end)
+    return columns

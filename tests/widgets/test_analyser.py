@@ -1,0 +1,145 @@
+"""The Analyser without a browser: set the controls, click, and read what it would show."""
+
+import html
+import io
+import runpy
+import sys
+
+import ipywidgets as w
+import pandas as pd
+import pytest
+from PIL import Image
+
+import gpubench as gb
+from gpubench.plot.canvas import png
+
+ROWS = "device,A,time_ms,status\n<b>x,1,2,ok\n<b>x,2,,crashed\n=y,1,6,ok\n=y,2,7,ok\n"
+
+
+def shown(widget):
+    """The controls on show, once the widget has caught up."""
+    widget.results  # noqa: B018
+    pending, found = [widget], []
+    while pending:
+        if (each := pending.pop()).layout.display != "none":
+            found.append(each)
+            pending += getattr(each, "children", ())
+    return found
+
+
+def control(widget, description):
+    return next(c for c in shown(widget) if getattr(c, "description", None) == description)
+
+
+def markup(widget):
+    return "".join(c.value for c in shown(widget) if isinstance(c, w.HTML))
+
+
+def text(widget):
+    return html.unescape(markup(widget))
+
+
+def export(widget, kind, name, button="Export"):
+    controls = shown(widget)
+    next(c for c in controls if kind in getattr(c, "options", ())).value = kind
+    next(c for c in controls if c.tooltip == "The file's name").value = name
+    control(widget, button).click()
+    return text(widget)
+
+
+def open_file(widget, name):
+    control(widget, "file").value = name
+    control(widget, "Open").click()
+    return text(widget)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rows.csv").write_text(ROWS)
+    return tmp_path
+
+
+def test_the_code_gives_the_very_figure_that_is_shown():
+    widget = gb.Analyser()
+    assert widget.results is None and widget.figure is None and widget.code == ""
+    control(widget, "recorded").value = "h100_beamformer"
+    control(widget, "plot").value = "roofline"
+    assert "ceilings=gb.run(['stream', 'peak']" in text(widget) and widget.figure is None
+    control(widget, "ceilings").value = "h100_suite"
+    control(widget, "variant").index = (1, 2)
+    assert "variant=['dp4a', 'tensor']" in widget.code and widget.code.strip() in text(widget)
+    names = {}
+    exec(widget.code, names)
+    image = next(c for c in shown(widget) if isinstance(c, w.Image))
+    assert png(names["figure"]) == bytes(image.value)
+
+
+def test_exported_code_runs_alone_even_for_results_in_memory(folder, monkeypatch):
+    ds = gb.load("rows.csv")
+    widget = gb.Analyser(ds)
+    assert "selected = analyser.results" in widget.code
+    monkeypatch.setattr(sys.modules["__main__"], "mine", ds, raising=False)
+    control(widget, "columns").value = "device"
+    assert "selected = mine\n" in widget.code and "col='device'" in widget.code
+    export(widget, "Figure: PNG", "shown")
+    assert "Wrote again.py and again.nc" in export(widget, "Code: Python", "again.py")
+    runpy.run_path("again.py")
+    assert Image.open("again.png").tobytes() == Image.open("shown.png").tobytes()
+
+
+def test_each_kind_of_export_holds_the_selection(folder):
+    widget = gb.Analyser(folder / "rows.csv")
+    control(widget, "plot").value = "speedup"
+    control(widget, "baseline").value = "device = =y"
+    control(widget, "A").index = (0,)
+    for kind, name, start in (("SVG", "f.svg", b"<?xml"), ("PDF", "f.pdf", b"%PDF")):
+        export(widget, f"Figure: {kind}", "f")
+        assert (folder / name).read_bytes().startswith(start)
+    export(widget, "Figure's numbers: CSV", "numbers")
+    numbers = pd.read_csv("numbers.csv")
+    assert numbers.speedup.tolist() == [3, 1] and numbers.device.tolist() == ["<b>x", "'=y"]
+    export(widget, "Selected points: CSV", "points")
+    assert len(pd.read_csv(io.StringIO((folder / "points.csv").read_text()))) == 2
+
+
+def test_a_file_is_replaced_only_when_asked_twice(folder):
+    widget = gb.Analyser("rows.csv")
+    assert "rows.csv exists" in export(widget, "Selected points: CSV", "rows")
+    (folder / "other.csv").write_text("mine")
+    assert "other.csv exists" in export(widget, "Selected points: CSV", "other")
+    assert (folder / "rows.csv").read_text() == ROWS and (
+        folder / "other.csv"
+    ).read_text() == "mine"
+    assert "Wrote other.csv" in export(widget, "Selected points: CSV", "other", button="Replace")
+    assert "crashed" in (folder / "other.csv").read_text()
+    assert "Cannot write" in export(widget, "Selected points: CSV", "no/such/folder")
+    assert "Type a name" in export(widget, "Selected points: CSV", " ")
+
+
+def test_a_file_that_cannot_be_opened_leaves_the_last_results(folder):
+    widget = gb.Analyser()
+    assert "Type a file's path" in open_file(widget, "")
+    assert "3 ok, 1 crashed" in open_file(widget, "rows.csv")
+    assert "&lt;b&gt;x" in markup(widget) and "<b>x" not in markup(widget)
+    assert "Cannot read" in open_file(widget, "missing.nc")
+    assert widget.results.sizes["trial"] == 4 and widget.figure is not None
+    (folder / "zero.csv").write_text("A,time_ms\n1,0\n2,1\n")
+    assert "read as failures" in open_file(widget, "zero.csv")
+
+
+def test_every_plot_draws_or_says_why_not():
+    widget = gb.Analyser("rows.csv")
+    refused = {}
+    for plot in control(widget, "plot").options:
+        control(widget, "plot").value = plot
+        if widget.figure is None:
+            refused[plot] = text(widget)
+    assert not refused.keys() & {"scaling", "speedup", "breakdown", "heatmap", "distribution"}
+    assert "hold no energy" in refused["energy"] and "do not sweep" in refused["threads"]
+
+
+@pytest.mark.parametrize(("given", "message"), [(3, "not a int"), ("none.nc", "Cannot read")])
+def test_a_bad_argument_is_refused(given, message):
+    with pytest.raises(gb.GpubenchError, match=message):
+        gb.Analyser(given)
