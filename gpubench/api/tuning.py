@@ -16,8 +16,8 @@ from gpubench.engine.remembered import forget
 from gpubench.engine.replay import Replay
 from gpubench.engine.request import Request, read_request
 from gpubench.engine.search import Method, Search
+from gpubench.model.application import Application
 from gpubench.model.errors import GpubenchError, GpubenchWarning
-from gpubench.model.kernel import Kernel
 from gpubench.model.labels import from_json
 from gpubench.model.metric import Metric
 from gpubench.model.protocol import Protocol
@@ -155,7 +155,7 @@ def _recorded_objectives(ds: xr.Dataset, objective: Any) -> Objectives:
 
 def _check_rememberable(what: Any, objective: Any) -> None:
     listed = what if isinstance(what, list | tuple) else [what]
-    if any(isinstance(each, Kernel | Mapping | xr.Dataset) for each in listed):
+    if not all(isinstance(each, str | Application) for each in listed):
         raise GpubenchError(
             "Only an application's configuration can be remembered. For anything else, keep "
             "ds.gb.best() and pass it as params."

@@ -195,6 +195,7 @@ def pooled(rounds: Sequence[Record], protocol: Protocol) -> Record:
     samples = np.concatenate([record.samples for record in rounds]).tolist()
     time = estimate(samples)
     with_transfers = [record for record in rounds if not math.isnan(record.upload_time)]
+    with_transfers = with_transfers or list(rounds)  # a function or a program has none
     return dataclasses.replace(
         rounds[0],
         readings=pooled_readings([record.readings for record in rounds]),

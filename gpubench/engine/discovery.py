@@ -1,18 +1,25 @@
 """Which devices there are, which one a user means, and why one does not work."""
 
+import dataclasses
 import functools
+import os
 import platform
 import shutil
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from gpubench.engine import standby
+from gpubench.engine.bare_cpu import bare_cpu
 from gpubench.engine.environment import driver_settings
 from gpubench.engine.process import Supervision, Worker
 from gpubench.measure.phase import Phase
+from gpubench.measure.seat import ANYWHERE, Seat
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
-from gpubench.model.status import PointError
+from gpubench.model.hosted import HOST
+from gpubench.model.status import PointError, Status
+from gpubench.model.workload import Workload
 
 # Starting a driver takes a second or two; far longer means that it hangs.
 START_LIMITS = {Phase.START: 120.0}
@@ -50,36 +57,88 @@ def no_device_advice() -> str:
     )
 
 
-def select(wanted: Any) -> Device:
-    """The device for a Device, an id, part of a name, a kind, a back end or "auto"."""
+def select(wanted: Any, workload: Workload | None = None) -> Device:
+    """The device for a Device, an id, part of a name, a kind, a back end or "auto".
+
+    Where that leaves a choice, it is the first that suits the workload.
+    """
     if isinstance(wanted, Device):
-        return wanted
+        return workload.seen_on(wanted) if workload else wanted
     if not isinstance(wanted, str) or not wanted:
         raise GpubenchError(f"device={wanted!r} names no device. See gb.devices().")
-    devices, text = find_devices(), wanted.casefold()
+    if wanted == HOST and (workload is None or workload.hosted):
+        cpu = _matching("cpu", _with_the_host())[0]
+        return select(dataclasses.replace(cpu, id=HOST, backend=HOST), workload)
+    if workload is None:
+        return _matching(wanted, find_devices())[0]
+    devices = _with_the_host() if workload.hosted else find_devices()
+    matches = _matching(wanted, devices)
+    if workload.hosted and wanted.casefold() not in (matches[0].id, matches[0].backend):
+        matches = [_cuda_twin(device) or device for device in matches]
+    return workload.seen_on(next(filter(workload.suits, matches), matches[0]))
+
+
+def _matching(wanted: str, devices: Sequence[Device]) -> list[Device]:
+    text = wanted.casefold()
     if not devices:
         raise GpubenchError(no_device_advice())
     exact = [d for d in devices if text in ("auto", d.kind, d.backend, d.id, d.name.casefold())]
-    matches = exact or [d for d in devices if text in d.name.casefold()]
-    if text in ("cpu", "gpu", "cuda") and not exact:
-        matches = []
+    named = [d for d in devices if text in d.name.casefold() and text not in ("cpu", "gpu", "cuda")]
+    matches = exact or named
     listing = "; ".join(f"{d.id} ({d.kind}, {d.name})" for d in matches or devices)
     if not matches:
         raise GpubenchError(f"No device matches {wanted!r}. Choose from: {listing}.")
     if not exact and len({device.physical for device in matches}) > 1:
         raise GpubenchError(f"{wanted!r} matches several devices: {listing}. Give an id.")
-    return matches[0]
+    # A card's whole name under one back end is part of its name under the other.
+    return [*matches, *(d for d in named if d.physical == matches[0].physical)]
 
 
-def open_worker(device: Device, supervision: Supervision, *, fresh: bool = False) -> Worker:
-    """A worker with `device` open. Opening builds and runs a kernel, so it proves the driver."""
-    if not fresh and (worker := standby.take(device)):
-        return worker
-    worker = standby.take(None) or Worker()
+def _with_the_host() -> tuple[Device, ...]:
+    """Functions and programs run on the CPU whether or not any driver does."""
     try:
-        worker.call(supervision, "open", device, limits=START_LIMITS)
+        devices = find_devices()
+    except GpubenchError:
+        devices = ()
+    return devices if any(d.kind == "cpu" for d in devices) else (*devices, bare_cpu())
+
+
+def _cuda_twin(device: Device) -> Device | None:
+    others = find_devices() if device.kind == "gpu" else ()
+    return next((d for d in others if (d.physical, d.backend) == (device.physical, "cuda")), None)
+
+
+def visible_card(device: Device) -> str | None:
+    """The CUDA_VISIBLE_DEVICES that leaves this card alone; None if it is the only one anyway."""
+    if twin := _cuda_twin(device):
+        number = int(twin.id.partition(":")[2])
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        return visible.split(",")[number].strip() if visible else str(number)
+    if len({each.physical for each in find_devices() if each.kind == "gpu"}) > 1:
+        raise PointError(
+            Status.INVALID,
+            f"There are several GPUs, and only CUDA can keep a function or a program on "
+            f"{device.name}. Install the extra `cuda`, or hide the others from their driver.",
+        )
+    return None
+
+
+def open_worker(
+    device: Device, supervision: Supervision, seat: Seat = ANYWHERE, *, fresh: bool = False
+) -> Worker:
+    """A worker with `device` open. Opening builds and runs a kernel, so it proves the driver."""
+    if seat != ANYWHERE:
+        worker = Worker(seat)
+    elif not fresh and (parked := standby.take(device)):
+        return parked
+    else:
+        worker = standby.take(None) or Worker()
+    try:
+        worker.call(supervision, "open", device, seat, limits=START_LIMITS)
     except PointError as error:
         worker.close()
+        if seat.tenant or error.status is Status.INVALID:
+            raise
         message = f"{device.name} cannot run kernels: {_remedy(device)}. {error}"
         raise type(error)(error.status, message) from error
     return worker

@@ -3,8 +3,11 @@
 import os
 import sys
 
+from gpubench.model.threads import POOL_VARIABLES
+
 IN_WORKER = "GPUBENCH_WORKER"
 DRIVER_PREFIXES = ("POCL_", "OCL_", "OPENCL_", "PYOPENCL_", "CUDA_", "GPU_", "ROCR_", "HIP_")
+POOL_PREFIXES = ("OMP_", "GOMP_", "KMP_", "OPENBLAS_", "MKL_", "NUMBA_")
 
 
 def surroundings() -> tuple[dict[str, str], str]:
@@ -18,4 +21,10 @@ def surroundings() -> tuple[dict[str, str], str]:
 def driver_settings() -> tuple[tuple[str, str], ...]:
     """The variables that can change which devices there are, or how they run."""
     names = (name for name in os.environ if name.startswith(DRIVER_PREFIXES))
+    return tuple((name, os.environ[name]) for name in sorted(names) if "CACHE" not in name)
+
+
+def pool_settings() -> tuple[tuple[str, str], ...]:
+    """The variables that change how functions and programs use the cores."""
+    names = (name for name in os.environ if name.startswith((*POOL_PREFIXES, *POOL_VARIABLES)))
     return tuple((name, os.environ[name]) for name in sorted(names) if "CACHE" not in name)

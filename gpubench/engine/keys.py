@@ -6,9 +6,10 @@ import hashlib
 import platform
 from typing import Any
 
-from gpubench.engine.environment import driver_settings
+from gpubench.engine.environment import driver_settings, pool_settings
 from gpubench.measure.link import Task
 from gpubench.model.fingerprint import fingerprint
+from gpubench.model.hosted import HostedWorkload
 from gpubench.model.labels import to_json
 from gpubench.model.protocol import Protocol
 from gpubench.model.record import Point
@@ -18,12 +19,15 @@ from gpubench.model.workload import Workload
 class Keys:
     def __init__(self) -> None:
         self._machine = (platform.node(), driver_settings())
+        self._pools = pool_settings()
         self._workloads: dict[Workload, str] = {}
 
     def enrol(self, workload: Workload) -> None:
         """Take a workload's fingerprint now, before the notebook can change what it refers to."""
         if workload not in self._workloads:
-            self._workloads[workload] = fingerprint((workload.app, workload.given))
+            loan = workload.loan
+            lent = (loan.lender.app, loan.lender.given) if loan else ()
+            self._workloads[workload] = fingerprint((workload.app, workload.given, *lent))
 
     def of(self, point: Point, task: Task, inputs: str, turn: int) -> str:
         device, config = point.device, dict(sorted(point.config.items()))
@@ -33,6 +37,8 @@ class Keys:
             *(point.labels.get("variant"), device.name, device.driver, device.compute_units),
             self._machine,
         )
+        if isinstance(point.workload, HostedWorkload):
+            return digest((parts, point.workload.revision(point.config), self._pools))
         return digest(parts)
 
 

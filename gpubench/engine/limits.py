@@ -9,6 +9,7 @@ from gpubench.model.labels import describe_point
 from gpubench.model.protocol import Protocol
 from gpubench.model.record import Point
 from gpubench.model.units import over_limit, readable
+from gpubench.model.workload import Workload
 
 # The host holds the inputs, the reference and two downloads; a CPU device, its buffers as well.
 HOST_COPIES = {"gpu": 3, "cpu": 5}
@@ -24,7 +25,7 @@ ANNOUNCE_SECONDS = 10.0
 def objection(point: Point) -> str | None:
     """Why the point must not run, if so."""
     app, device = point.workload.app, point.device
-    if reason := point.objection or app.objection(point.config, device):
+    if reason := point.objection or point.workload.objection(point.config, device):
         return reason
     need = int(app.footprint(point.config))
     if need > device.memory:
@@ -50,6 +51,7 @@ def host_room() -> int:
 def expected_seconds(point: Point) -> float:
     """A rough estimate of one solve; 0 where the application gives none."""
     cores = GPU_CORES if point.device.kind == "gpu" else point.device.compute_units
+    cores = point.workload.threads(point.config) or cores
     with refusing("Estimating the time", point.config):
         return point.workload.app.core_seconds(point.config) / cores
 
@@ -70,3 +72,13 @@ def announcements(points: Iterable[Point]) -> list[str]:
                 f"on {point.device.name}."
             )
     return list(found.values())
+
+
+def unheeded(workloads: Iterable[Workload], protocol: Protocol) -> list[str]:
+    """Settings that the results will record, though they mean nothing to a workload."""
+    return [
+        f"{setting}=True does not reach {workload.app.name}, which gpubench does not compile."
+        for workload in workloads
+        for setting in ("debug", "fast_math")
+        if workload.hosted and getattr(protocol, setting)
+    ]

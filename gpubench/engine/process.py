@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from multiprocessing import Pipe
@@ -17,7 +18,9 @@ from typing import Any
 import cloudpickle
 
 from gpubench.engine.environment import surroundings
+from gpubench.measure import family
 from gpubench.measure.phase import LAYOUT, Phase, PhaseClock
+from gpubench.measure.seat import ANYWHERE, Seat
 from gpubench.model.status import PointError, Status
 
 POLL_SECONDS = 0.1
@@ -55,8 +58,11 @@ class Supervision:
 class Worker:
     """A fresh interpreter in its own process group, so that an interrupt reaches only us."""
 
-    def __init__(self) -> None:
+    def __init__(self, seat: Seat = ANYWHERE) -> None:
         self.surroundings = surroundings()
+        # A user's function or program may start processes that leave the group.
+        self._mark = uuid.uuid4().hex if seat.tenant else ""
+        variables = seat.variables() | ({family.MARK: self._mark} if self._mark else {})
         self._pipe, theirs = Pipe()
         lifeline, self._lifeline = Pipe(duplex=False)
         with theirs, lifeline, tempfile.TemporaryFile() as shared:
@@ -69,7 +75,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=descriptors,
-                env=self.surroundings[0],
+                env=self.surroundings[0] | variables,
                 start_new_session=True,
             )
         assert self._process.stdout is not None
@@ -164,7 +170,12 @@ class Worker:
     def kill(self) -> None:
         """End the worker and whatever it started, such as a linker."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
+            if self._mark and self._process.poll() is None:
+                os.killpg(self._process.pid, signal.SIGSTOP)  # so that it starts no more
+                family.end_descendants(self._process.pid)
             os.killpg(self._process.pid, signal.SIGKILL)
+        if self._mark:
+            family.end_marked(self._mark)
 
     def close(self) -> None:
         if self._pipe.closed:

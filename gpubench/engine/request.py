@@ -1,19 +1,19 @@
 """Reading a request: which workloads, over which spaces, on which devices."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpubench.applications.catalogue import find_applications
 from gpubench.engine import remembered
+from gpubench.engine.binding import Runnable, bound
 from gpubench.engine.discovery import select
 from gpubench.engine.snapshot import frozen
+from gpubench.engine.versions import Version, share
 from gpubench.model.application import CUSTOM, Application
 from gpubench.model.device import Device
-from gpubench.model.errors import GpubenchError, unknown
-from gpubench.model.kernel import Kernel
+from gpubench.model.errors import GpubenchError
 from gpubench.model.labels import label
-from gpubench.model.one_launch import KernelWorkload, OneLaunch
 from gpubench.model.parameter import Config
 from gpubench.model.record import Point
 from gpubench.model.space import Space
@@ -23,12 +23,17 @@ from gpubench.results.schema import RESERVED
 
 @dataclass(frozen=True)
 class Entry:
-    """One workload of a request. `labels` holds its `app`, and its `variant` if it has a label."""
+    """One workload of a request. `labels` holds its `app`, and its `variant` if it has a label.
+
+    `devices` holds the one that suits it for each device that was asked for.
+    """
 
     workload: Workload
     space: Space
     labels: Mapping[str, str]
     tuned: Mapping[remembered.Key, Mapping[str, Any]] = field(default_factory=dict)
+    devices: Sequence[Device] = ()
+    notices: Sequence[str] = ()
 
     def point(
         self,
@@ -51,7 +56,7 @@ class Entry:
     ) -> Mapping[str, Any]:
         """A winner holds only as a whole, so it is not mixed with values that were asked for."""
         workload = self.workload
-        if not self.tuned or asked.keys() - {*workload.problem_names, "variant"}:
+        if not self.tuned or workload.hosted or asked.keys() - {*workload.problem_names, "variant"}:
             return {}
         key = remembered.key_of(workload.app.name, device.name, workload.problem_of(config))
         tuned = self.tuned.get(key, {})
@@ -68,8 +73,22 @@ class Request:
     """`dimensions` names those of `app`, `variant` and `device` that were given as several."""
 
     entries: Sequence[Entry]
-    devices: Sequence[Device]
     dimensions: tuple[str, ...]
+
+    @property
+    def devices(self) -> list[Device]:
+        """Every device that some entry runs on."""
+        return list(dict.fromkeys(device for device, _ in self.placements()))
+
+    @property
+    def notices(self) -> list[str]:
+        found = (each for e in self.entries for each in (*e.workload.doubts(), *e.notices))
+        return list(dict.fromkeys(found))
+
+    def placements(self) -> Iterator[tuple[Device, Entry]]:
+        """Each entry on its device, for each device that was asked for."""
+        for position in range(len(self.entries[0].devices)):
+            yield from ((entry.devices[position], entry) for entry in self.entries)
 
 
 def read_request(
@@ -78,35 +97,41 @@ def read_request(
     """Check all that can be checked before anything runs."""
     if inputs is not None and not isinstance(inputs, Mapping):
         raise GpubenchError(f"inputs must be a dict by name, not {type(inputs).__name__}.")
+    if isinstance(what, Mapping | list | tuple) and not what:
+        raise GpubenchError("There is nothing to run: give at least one workload.")
     if isinstance(what, Mapping):
-        entries = [_labelled(name, each, params, inputs) for name, each in what.items()]
-        dimensions = ["variant"]
+        entries, dimensions = _versions(what, params, inputs), ["variant"]
     else:
         listed = what if isinstance(what, list | tuple) else [what]
-        found = [each for item in listed for each in _named(item)]
-        entries = [_entry(each, _as_space(params), inputs) for each in found]
+        found, space = [each for item in listed for each in _named(item)], _as_space(params)
+        entries = [_entry(each, bound(each, space.values, inputs), space) for each in found]
         is_dwarf = isinstance(what, str) and found[0].name != what
         dimensions = ["app"] if listed is what or is_dwarf else []
         _refuse_repeats("application", [entry.labels["app"] for entry in entries])
-    if not entries:
-        raise GpubenchError("There is nothing to run: give at least one workload.")
     if recall and (tuned := remembered.recall()):
         entries = [replace(entry, tuned=tuned) for entry in entries]
     several = isinstance(device, list | tuple)
-    devices = [select(each) for each in (device if several else [device])]
-    if not devices:
+    entries = [_placed(entry, device if several else [device]) for entry in entries]
+    return Request(entries, (*dimensions, *["device"] * several))
+
+
+def _placed(entry: Entry, wanted: Sequence[Any]) -> Entry:
+    if not wanted:
         raise GpubenchError('The list of devices is empty: give at least one, or "auto".')
+    devices = [select(each, entry.workload) for each in wanted]
     _refuse_repeats("device", [each.name for each in devices])
-    return Request(entries, devices, (*dimensions, *["device"] * several))
+    return replace(entry, devices=devices)
 
 
 def _named(what: Any) -> list[Any]:
     if isinstance(what, str):
         return list(find_applications(what))
-    if isinstance(what, Application | Kernel):
+    if isinstance(what, Runnable):
         return [what]
-    is_class = isinstance(what, type) and issubclass(what, Application)
-    hint = f"Pass an instance: {what.__name__}()." if is_class else "See gb.apps() and gb.Kernel."
+    if isinstance(what, type) and issubclass(what, Application):
+        hint = f"Pass an instance: {what.__name__}()."
+    else:
+        hint = "Wrap it in gb.Function." if callable(what) else "See gb.apps() and gb.Kernel."
     raise GpubenchError(f"Cannot run a {type(what).__name__}: it is no workload. {hint}")
 
 
@@ -114,7 +139,17 @@ def _as_space(params: Any) -> Space:
     return params if isinstance(params, Space) else Space({} if params is None else params)
 
 
-def _labelled(name: Any, version: Any, params: Any, inputs: Any) -> Entry:
+def _versions(what: Mapping[Any, Any], params: Any, inputs: Any) -> list[Entry]:
+    versions = [_version(name, each, params) for name, each in what.items()]
+    share(versions, inputs)
+    entries = (_entry(each.what, each.workload, each.space) for each in versions)
+    return [
+        replace(entry, labels={**entry.labels, "variant": version.label}, notices=version.notices)
+        for entry, version in zip(entries, versions, strict=True)
+    ]
+
+
+def _version(name: Any, version: Any, params: Any) -> Version:
     space = _as_space(params)
     if not isinstance(name, str):
         raise GpubenchError(f"The label {name!r} must be text.")
@@ -131,19 +166,12 @@ def _labelled(name: Any, version: Any, params: Any, inputs: Any) -> Entry:
     workload, *others = _named(version)
     if others:
         raise GpubenchError(f"{version!r} names several applications; a label takes one.")
-    entry = _entry(workload, space, inputs)
-    return replace(entry, labels={**entry.labels, "variant": name})
+    return Version(name, workload, space)
 
 
-def _entry(what: Application | Kernel, space: Space, inputs: Any) -> Entry:
-    if isinstance(what, Kernel):
-        if inputs:
-            raise GpubenchError("A Kernel takes no inputs=. Pass its arrays in args.")
-        workload: Workload = KernelWorkload(OneLaunch(what, list(space.values)))
-        workload.reference_kernel()  # its functions' names are checked now
+def _entry(what: Runnable, workload: Workload, space: Space) -> Entry:
+    if not isinstance(what, Application):
         space = space.where(*what.constraints)
-    else:
-        workload = _bound(what, inputs)
     _check_names(workload)
     for name, values in space.values.items():
         for value in values:
@@ -155,17 +183,6 @@ def _entry(what: Application | Kernel, space: Space, inputs: Any) -> Entry:
             "Give one or the other."
         )
     return Entry(frozen(workload), space, {"app": workload.app.name})
-
-
-def _bound(app: Application, inputs: Mapping[str, Any] | None) -> Workload:
-    if not app.name:
-        raise GpubenchError(f"{type(app).__name__} has no name. Set its `name` attribute.")
-    if not inputs:
-        return Workload(app)
-    for name in inputs.keys() - set(app.input_names):
-        raise unknown(f"input of {app.name}", name, app.input_names)
-    given, sizes = app.read_inputs(inputs)
-    return Workload(app, given, sizes)
 
 
 def _check_names(workload: Workload) -> None:

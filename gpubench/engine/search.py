@@ -124,7 +124,8 @@ class Search:
                 for entry in request.entries
                 if not entry.space.enumerable
             ),
-            *(doubt for workload in self.workloads for doubt in workload.doubts()),
+            *request.notices,
+            *limits.unheeded(self.workloads, protocol),
             *limits.announcements(lane.point_at(0) for lane in self._lanes),
         ]
         self.mishaps: list[str] = []
@@ -132,7 +133,7 @@ class Search:
         self._lane_started: float | None = None
 
     def _plan(self, request: Request) -> Iterator[_Lane]:
-        for device, entry in itertools.product(request.devices, request.entries):
+        for device, entry in request.placements():
             space = _with_declared_values(entry)
             names = [name for name in space.swept if name in entry.workload.problem_names]
             if math.prod(len(space.values[name]) for name in names) > MOST_SEARCHES:
@@ -145,7 +146,7 @@ class Search:
                     problem = entry.point(part[0], device).problem_json
                     job = None if "variant" in entry.labels else entry.labels["app"]
                     planned = self._method.budget.evaluations(len(part))
-                    yield _Lane(entry, device, part, (device, job, problem), planned)
+                    yield _Lane(entry, device, part, (device.name, job, problem), planned)
 
     def _searchable(self, space: Space) -> Space:
         if space.enumerable:
@@ -256,6 +257,6 @@ def _runnable(lane: _Lane, check_stop: Callable[[], None]) -> Space:
         check_stop()
         with contextlib.suppress(PointError), blamed_on("The check"):
             config, _ = lane.entry.workload.resolve(asked, lane.device)
-            if not lane.entry.workload.app.objection(config, lane.device):
+            if not lane.entry.workload.objection(config, lane.device):
                 kept.append(asked)
     return Space.from_points(kept) if 0 < len(kept) < len(lane.space) else lane.space

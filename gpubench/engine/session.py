@@ -13,18 +13,18 @@ import numpy as np
 
 from gpubench.applications.catalogue import PACKAGE
 from gpubench.backends.runtime import Build
-from gpubench.engine import limits, standby
+from gpubench.engine import limits
 from gpubench.engine.builders import Builders, pool_size
-from gpubench.engine.discovery import open_worker
+from gpubench.engine.crew import Crew
 from gpubench.engine.journal import Journal
 from gpubench.engine.keys import Keys, described, digest
 from gpubench.engine.lock import holding
 from gpubench.engine.probing import Prober
-from gpubench.engine.process import Cancelled, KilledFromOutside, Supervision, Worker
+from gpubench.engine.process import Cancelled, KilledFromOutside, Supervision
 from gpubench.measure.link import Task, build_of
 from gpubench.measure.phase import Phase
 from gpubench.model.application import Outputs
-from gpubench.model.device import Device
+from gpubench.model.hosted import HostedWorkload
 from gpubench.model.labels import to_json
 from gpubench.model.program import Program
 from gpubench.model.protocol import Protocol
@@ -46,12 +46,9 @@ class Session:
         self.supervision = Supervision()
         self.prober = Prober()
         self._journal = journal
-        self._worker: Worker | None = None
+        self._crew = Crew(self.supervision)
         self._builders: Builders | None = None
         self._anticipated: Build | None = None
-        self._occupant: tuple[Device, int] | None = None
-        self._loaded: set[str] = set()
-        self._unusable: dict[Device, PointError] = {}
         self._keys = Keys()
         self._inputs: dict[tuple[Workload, str], str] = {}
 
@@ -74,6 +71,8 @@ class Session:
                 return True
         except PointError:
             return False
+        if point.workload.hosted:  # a program is built by its own worker
+            return True
         if self._anticipated is None:
             # The measuring worker does the first build. It opens the device now, since drivers
             # make contexts one at a time and it would queue behind all the builders.
@@ -81,8 +80,8 @@ class Session:
                 contextlib.suppress(PointError),
                 holding(point.device.physical, self.supervision.stop),
             ):
-                self._worker_for(point)
-        elif self._anticipated != build and point.device not in self._unusable:
+                self._crew.worker_for(point, protocol)
+        elif self._anticipated != build and point.device not in self._crew.unusable:
             self._builders = self._builders or Builders(point.device, pool_size(point.device))
             self._builders.submit(build, protocol.build_timeout)
         self._anticipated = build
@@ -174,7 +173,7 @@ class Session:
                 message = f"{error} That happened {ATTEMPTS} times: is the host out of memory?"
                 record = Record(status=error.status, message=message)
             except PointError as error:
-                lasting = point.device not in self._unusable and error.status in LASTING
+                lasting = point.device not in self._crew.unusable and error.status in LASTING
                 return Record(status=error.status, message=str(error)), lasting
             else:
                 record.samples = np.asarray(record.samples)
@@ -189,37 +188,11 @@ class Session:
         }
         token = point.workload.token
         with holding(point.device.physical, self.supervision.stop):
-            worker = self._worker_for(point)
-            if token not in self._loaded:
+            worker = self._crew.worker_for(point, task.protocol)
+            if token not in self._crew.loaded:
                 worker.call(self.supervision, "load", token, point.workload.pickled)
-                self._loaded.add(token)
+                self._crew.loaded.add(token)
             return worker.call(self.supervision, method, token, task, *more, limits=deadlines)
-
-    def _worker_for(self, point: Point) -> Worker:
-        if failure := self._unusable.get(point.device):
-            raise PointError(failure.status, str(failure))
-        occupant = (point.device, point.repeat)
-        if self._worker is None or not self._worker.alive or occupant != self._occupant:
-            self._dismiss_worker()
-            try:
-                self._worker = open_worker(point.device, self.supervision, fresh=point.repeat > 0)
-            except PointError as error:
-                if not isinstance(error, KilledFromOutside):
-                    self._unusable[point.device] = error
-                raise
-            self._occupant, self._loaded = occupant, set()
-        return self._worker
-
-    def _dismiss_worker(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker is None or self._occupant is None:
-            return
-        with contextlib.suppress(PointError, Cancelled):
-            if worker.alive:
-                worker.call(self.supervision, "release")
-                standby.keep(worker, self._occupant[0])
-                return
-        worker.close()
 
     def _key(self, point: Point, task: Task, turn: int) -> str:
         """A user's function may read its inputs from anywhere, so a worker is asked to look."""
@@ -238,7 +211,7 @@ class Session:
 
     def close(self) -> None:
         self.dismiss_builders()
-        self._dismiss_worker()
+        self._crew.close()
         self.supervision.references.clear()
         if self._journal:
             self._journal.close()
@@ -249,6 +222,8 @@ def prepare(point: Point, protocol: Protocol) -> tuple[Program, Build]:
     with blamed_on("Working out the launch"):
         if reason := limits.objection(point):
             raise PointError(Status.INVALID, reason)
+        if isinstance(point.workload, HostedWorkload):
+            return Program(point.workload.source), Build(point.workload.recipe(point.config))
         program = point.workload.app.program(point.config, point.device)
         if program.language not in ("opencl", point.device.backend):
             reason = f"CUDA C++ cannot run on {point.device.name}. Use device='cuda'."

@@ -54,7 +54,8 @@ class Sweep:
         self._share_done = self._next_share = 0.0
         self._session: Session | None = None
         self.notices: Sequence[str] = [
-            *(doubt for workload in self.workloads for doubt in workload.doubts()),
+            *request.notices,
+            *limits.unheeded(self.workloads, protocol),
             *limits.announcements(self._points),
             *_remembered_notices(self._points),
         ]
@@ -62,9 +63,8 @@ class Sweep:
 
     def _plan(self, request: Request) -> Iterator[Point]:
         asked = {id(entry): list(_combinations(entry)) for entry in request.entries}
-        for repeat, device, entry in itertools.product(
-            range(self._protocol.repeats), request.devices, request.entries
-        ):
+        repeats = range(self._protocol.repeats)
+        for repeat, (device, entry) in itertools.product(repeats, request.placements()):
             for values, objection in asked[id(entry)]:
                 yield entry.point(values, device, repeat, objection)
 
@@ -105,7 +105,10 @@ class Sweep:
             point = self._points[index]
             problem = point.workload.data_parameters(point.config)
             swept = tuple(point.labels.get(name) for name in self._dimensions if name in problem)
-            return point.repeat, rank(point.device), rank(swept), rank(point.workload)
+            # Each number of threads takes a worker of its own.
+            cores = ("threads", point.workload.threads(point.config))
+            where = rank(point.device.name), rank(cores)
+            return point.repeat, *where, rank(swept), rank(point.workload)
 
         return sorted(range(len(self._points)), key=position)
 
@@ -148,12 +151,13 @@ def _combinations(entry: Entry) -> Iterator[tuple[dict[str, Any], str | None]]:
 def _points(request: Request, protocol: Protocol) -> int:
     spaces = (entry.space for entry in request.entries)
     each = sum(len(space) if space.listed else space.combinations for space in spaces)
-    return each * len(request.devices) * protocol.repeats
+    return each * len(request.entries[0].devices) * protocol.repeats
 
 
 def _cells(request: Request, protocol: Protocol) -> int:
     swept = {name for entry in request.entries for name in entry.space.swept}
-    cells = len(request.entries) * len(request.devices) * protocol.repeats
+    names = {device.name for device in request.devices} if "device" in request.dimensions else [""]
+    cells = len(request.entries) * len(names) * protocol.repeats
     for name in swept:
         values = (e.space.values.get(name, [NOT_APPLICABLE]) for e in request.entries)
         cells *= len({repr(value) for value in itertools.chain(*values)})

@@ -1,6 +1,5 @@
 """The one measuring path: build, verify, sample, verify again."""
 
-import dataclasses
 import time
 from typing import Any
 
@@ -8,11 +7,11 @@ from gpubench.backends.registry import open_device
 from gpubench.backends.runtime import Build
 from gpubench.measure import sampling
 from gpubench.measure.comparison import POISONS
+from gpubench.measure.device_problem import DeviceProblem
 from gpubench.measure.harness import Harness
 from gpubench.measure.link import Link, Task
 from gpubench.measure.phase import Phase
 from gpubench.measure.probes.base import Subject
-from gpubench.measure.problem import Problem
 from gpubench.measure.solver import Solver, Station
 from gpubench.measure.subject import KernelSubject
 from gpubench.measure.workspace import Workspace
@@ -20,11 +19,9 @@ from gpubench.model.application import Outputs
 from gpubench.model.device import Device
 from gpubench.model.labels import to_json
 from gpubench.model.record import Record
-from gpubench.model.status import Status, blamed_on
+from gpubench.model.status import PointError, Status
 from gpubench.model.workload import Workload
 
-# A solve this many seconds and this many budgets long is measured once, while it is verified.
-LONG_SOLVE = 10
 # Enough for a search's finalists, and for a sweep that returns to its builds at each size.
 KEPT_MODULES = 16
 
@@ -32,9 +29,12 @@ KEPT_MODULES = 16
 class Bench:
     """A worker's device, with the latest builds and problem kept for the next point."""
 
-    def __init__(self, link: Link, device: Device) -> None:
+    def __init__(self, link: Link, device: Device, threads: int | None = None) -> None:
         link.enter(Phase.START)
         runtime = open_device(device)
+        if threads and (units := runtime.device.compute_units) != threads:
+            message = f"{device.driver} keeps {units} threads when asked for {threads}. Use PoCL."
+            raise PointError(Status.INVALID, message)
         harness = Harness(runtime)
         self.station = Station(runtime, link, harness, Workspace(runtime, harness))
         _ = harness.timer_floor  # builds and runs a kernel, which proves the driver
@@ -44,7 +44,7 @@ class Bench:
         """Give back the memory of the last job."""
         self.station.workspace.bind({})
         self.station.harness.release()
-        self._problem: tuple[Any, Problem] | None = None
+        self._problem: tuple[Any, DeviceProblem] | None = None
         self._modules: dict[Build, tuple[Any, float]] = {}
 
     def measure(self, workload: Workload, task: Task, record: Record) -> None:
@@ -54,14 +54,8 @@ class Bench:
             self._screen(solver, problem, task, record)
         else:
             self._measure_fully(solver, problem, task, record)
-        with blamed_on("Counting the work"):
-            counts = workload.counts(task.config, problem.inputs, problem.outputs)
-            for name, count in dataclasses.asdict(counts).items():
-                if count is not None:
-                    setattr(record, name, float(count))
+        problem.conclude(task.config, record)
         record.build_time += solver.context.compile_time
-        record.status, record.check = Status.OK, problem.check
-        record.inputs_hash = problem.inputs_hash
 
     def subject(self, workload: Workload, task: Task, seconds: float) -> Subject:
         """The point as probes see it."""
@@ -76,12 +70,13 @@ class Bench:
         trip = sampling.round_trip(solver, POISONS[0])
         return self._verified(solver, problem, trip.downloaded)
 
-    def _measure_fully(self, solver: Solver, problem: Problem, task: Task, record: Record) -> None:
+    def _measure_fully(
+        self, solver: Solver, problem: DeviceProblem, task: Task, record: Record
+    ) -> None:
         protocol, cold = task.protocol, task.protocol.cache == "cold"
         trip = sampling.round_trip(solver, POISONS[0], cold=cold)
         self._verified(solver, problem, trip.downloaded)
-        is_long = trip.solve.host_time > LONG_SOLVE * max(1, protocol.budget)
-        if is_long and protocol.samples in (None, 1) and not trip.solve.timing.fault:
+        if sampling.once_is_enough(trip.solve.host_time, protocol) and not trip.solve.timing.fault:
             samples, floor = sampling.Samples(), self.station.harness.timer_floor
             samples.add(trip.solve.timing)
             times = (trip.upload_time, trip.download_time, trip.wall_time)
@@ -95,7 +90,7 @@ class Bench:
             self._verified(solver, problem, sampling.time_transfers(solver, protocol, record))
         samples.report(record, protocol, floor)
 
-    def _screen(self, solver: Solver, problem: Problem, task: Task, record: Record) -> None:
+    def _screen(self, solver: Solver, problem: DeviceProblem, task: Task, record: Record) -> None:
         workspace = self.station.workspace
         workspace.poison(POISONS[0])
         solve = solver.solve()
@@ -108,19 +103,21 @@ class Bench:
         samples = sampling.sample(timed, task.protocol, task.cutoff, solve.host_time)
         samples.report(record, task.protocol, floor)
 
-    def _verified(self, solver: Solver, problem: Problem, downloaded: Outputs) -> Outputs:
+    def _verified(self, solver: Solver, problem: DeviceProblem, downloaded: Outputs) -> Outputs:
         self.station.workspace.inspect()
         outputs = solver.finish(downloaded)
         problem.verify(outputs, solver.context.config)
         return outputs
 
-    def _prepare(self, workload: Workload, task: Task, record: Record) -> tuple[Solver, Problem]:
+    def _prepare(
+        self, workload: Workload, task: Task, record: Record
+    ) -> tuple[Solver, DeviceProblem]:
         module, record.build_time = self._built(task)
         key = (workload, to_json(workload.data_parameters(task.config)), task.protocol.seed)
         if self._problem is None or self._problem[0] != key:
             self._problem = None
             self.station.workspace.bind({})
-            self._problem = key, Problem(self.station, workload, task.config, task.protocol.seed)
+            self._problem = key, DeviceProblem(self.station, workload, task.config, key[-1])
         problem = self._problem[1]
         self.station.link.enter(Phase.HOST)
         solver = Solver(self.station, workload.app, module, task.config, problem.inputs)

@@ -130,7 +130,7 @@ def _excess(found: np.ndarray, wanted: np.ndarray, rtol: float, atol: np.ndarray
 
 def _poisoned(values: np.ndarray) -> np.ndarray:
     """Which elements still hold poison. Narrow ones could do so by chance, and never count."""
-    if values.itemsize % 4:
+    if values.itemsize % 4 or values.dtype.hasobject:
         return np.zeros(values.shape, bool)
     words = np.ascontiguousarray(values).view(np.uint32).reshape(values.size, values.itemsize // 4)
     return ((words == POISONS[0]) | (words == POISONS[1])).all(axis=1)

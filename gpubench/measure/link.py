@@ -32,7 +32,8 @@ class Task:
 
 def build_of(program: Program, protocol: Protocol) -> Build:
     options = tuple(program.options)
-    return Build(program.text(), options, protocol.debug, protocol.fast_math, program.language)
+    flags = (protocol.debug, protocol.fast_math)
+    return Build(program.text(), options, *flags, program.language, tuple(program.kernels))
 
 
 class Link:
@@ -65,4 +66,10 @@ class Detached(Link):
         self.enter = self.switch = self._ignore
 
     def _ignore(self, phase: Phase) -> None:
+        pass
+
+    def recall(self, key: str) -> Any:
+        return None
+
+    def remember(self, key: str, value: Any) -> None:
         pass

@@ -5,135 +5,113 @@ from typing import Any
 
 import numpy as np
 
-from gpubench.measure.comparison import POISONS, verify
-from gpubench.measure.link import build_of
+from gpubench.measure.comparison import verify
+from gpubench.measure.link import Link
 from gpubench.measure.phase import Phase
-from gpubench.measure.solver import Solve, Solver, Station
-from gpubench.measure.workspace import Slot
-from gpubench.model.application import Application, Inputs, Outputs
-from gpubench.model.arguments import Buffer, InOut, Out
+from gpubench.measure.shared_inputs import drawn_once
+from gpubench.model.application import Expected, Inputs, Outputs
+from gpubench.model.arguments import InOut
 from gpubench.model.fingerprint import fingerprint
+from gpubench.model.host_values import on_host
 from gpubench.model.parameter import Config
-from gpubench.model.protocol import Protocol
+from gpubench.model.record import Record
 from gpubench.model.status import PointError, Status, blamed_on
 from gpubench.model.workload import Workload
 
-# Verified outputs stay on the device only while the buffers take less than this share of it.
-ROOM_FOR_COPIES = 0.2
-
 
 class Problem:
-    def __init__(self, station: Station, workload: Workload, config: Config, seed: int) -> None:
-        self._station = station
-        self._workload = workload
-        self._parameters = workload.problem_of(config)
-        station.link.enter(Phase.HOST)
+    """Where the workload has a loan, the inputs are hashed and solved as its lender made them."""
+
+    def __init__(self, link: Link, workload: Workload, config: Config, seed: int) -> None:
+        self._link, self._workload, loan = link, workload, workload.loan
+        link.enter(Phase.HOST)
         with blamed_on("Making the inputs"):
-            self.inputs: Inputs = workload.inputs(config, seed)
-        for value in self.inputs.values():
-            if isinstance(value, np.ndarray):
-                value.flags.writeable = False  # every configuration must see the same values
-        self.inputs_hash = fingerprint(self.inputs)[:16]
-        self._reference = self._recalled_reference()
+            self._drawn = drawn_once(link, loan.lender if loan else workload, config, seed)
+            self.inputs: Inputs = workload.borrowed(self._drawn, config) if loan else self._drawn
+            self.inputs_hash = fingerprint(on_host(self._drawn))[:16]
+        self._protect_inputs()
+        self._judge = loan.lender if loan and loan.with_reference else workload
+        self._judged = self.inputs if self._judge is workload else self._drawn
+        self._parameters = self._judge.computed(config)
+        self._reference = self._recalled_reference(config)
         self.check = "none"
         self.outputs: Outputs = {}
         self._passed_with: Any = None
-        self._copies: dict[str, tuple[Slot, Any]] = {}
 
-    def _recalled_reference(self) -> Mapping[str, Any]:
+    def _protect_inputs(self) -> None:
+        """Every configuration must see the same values. A function's are put back instead."""
+        for value in () if self._workload.hosted else self.inputs.values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    def _recalled_reference(self, config: Config) -> Mapping[str, Any]:
         """Computed once, however many workers come and go. The inputs are part of the key because
         a user's function may draw other ones each time.
         """
-        link = self._station.link
-        key = fingerprint((self._workload.token, self._parameters, self.inputs_hash))
-        if (reference := link.recall(key)) is None:
+        token = self._judge.reference_token or self._judge.token
+        # Borrowed inputs are hashed as they were lent, before these parameters shaped them.
+        shaping = {} if self._judged is self._drawn else self._judge.data_parameters(config)
+        key = fingerprint((token, sorted((self._parameters | shaping).items()), self.inputs_hash))
+        if (reference := self._link.recall(key)) is None:
             with blamed_on("The reference"):
                 reference = self._compute_reference()
-                link.remember(key, reference)
+                self._link.remember(key, reference)
         return reference
 
     def _compute_reference(self) -> Mapping[str, Any]:
-        other = self._workload.reference_kernel()
-        if other is None:
-            return self._workload.app.reference(self._parameters, self.inputs)
-        try:
-            outputs = self._solve_with(other.app, self._shared_with(other))
-        except PointError as error:
-            message = f"The reference kernel failed. {error}"
-            raise PointError(Status.INVALID, message, tainted=error.tainted) from error
-        names = [name for name, value in self.inputs.items() if isinstance(value, Out | InOut)]
-        return dict(zip(names, outputs.values(), strict=True))
+        return self._judge.app.reference(self._parameters, self._judged)
 
-    def _shared_with(self, other: Workload) -> Inputs:
-        """The reference kernel's arguments, holding our arrays wherever they correspond."""
-        theirs = other.inputs(self._parameters, seed=0)
-        if not theirs:
-            return self.inputs
-        ours = (value for value in self.inputs.values() if isinstance(value, Buffer))
-        names = (name for name, value in theirs.items() if isinstance(value, Buffer))
-        pairs = list(zip(names, ours, strict=False))
-        alike = all(_form(theirs[name]) == _form(buffer) for name, buffer in pairs)
-        return theirs | dict(pairs) if alike else theirs
+    def verify(self, outputs: Outputs, config: Config, initial: Inputs | None = None) -> None:
+        """Raise unless the outputs are right. Those that passed before pass without arithmetic.
 
-    def _solve_with(self, app: Application, inputs: Inputs) -> Outputs:
-        station = self._station
-        program = app.program(self._parameters, station.runtime.device)
-        station.link.enter(Phase.BUILD)
-        module = station.runtime.build(build_of(program, Protocol()))
-        solver = Solver(station, app, module, self._parameters, inputs)
-        station.workspace.poison(POISONS[0])
-        outputs = solver.download(solver.solve())
-        station.workspace.inspect()
-        return outputs
-
-    def verify(self, outputs: Outputs, config: Config) -> None:
-        """Raise unless the outputs are right. Those that passed before pass without arithmetic."""
+        `initial` holds what any output began as that is no `InOut`, but was changed in place.
+        """
         with blamed_on("Checking the outputs"):
             tolerances = self._workload.tolerances(config)
+            began = {n: v.array for n, v in self.inputs.items() if isinstance(v, InOut)}
+            began |= initial or {}
+            names = self._reference_names(outputs)
+            outputs = {names[name]: value for name, value in outputs.items()}
             if self._same_tolerances(tolerances) and _identical(outputs, self.outputs):
                 return
-            initial = {n: v.array for n, v in self.inputs.items() if isinstance(v, InOut)}
-            self.check = verify(outputs, self._reference, *tolerances, initial)
-        self.outputs, self._passed_with, self._copies = outputs, tolerances, {}
+            began = {names[name]: value for name, value in began.items() if name in names}
+            self.check = verify(outputs, self._reference, *tolerances, began)
+        self.outputs, self._passed_with = outputs, tolerances
+
+    def _reference_names(self, outputs: Outputs) -> dict[str, str]:
+        """What the reference calls each output. Where the two differ, they pair up in order."""
+        workload, reference = self._workload, self._reference
+        if not (reference and (workload.loan or workload.pairs_in_order)):
+            return {name: name for name in outputs}
+        if len(outputs) > 1 and isinstance(answers := reference.get("result"), list):
+            reference = self._reference = {f"result{n}": each for n, each in enumerate(answers)}
+        plain = [n for n, v in reference.items() if not (isinstance(v, Expected) and v.of)]
+        names = plain or list(reference)
+        if outputs.keys() >= set(plain) and outputs.keys() & reference.keys():
+            return {name: name for name in outputs}
+        if len(names) != len(outputs):
+            raise PointError(
+                Status.WRONG,
+                f"{workload.app.name} gave {len(outputs)} outputs, but the reference has "
+                f"{len(names)} ({', '.join(names)}). Give one for each, in order or in a dict. An "
+                "argument that is an output goes in gb.Out or gb.InOut.",
+            )
+        return dict(zip(outputs, names, strict=True))
 
     def _same_tolerances(self, tolerances: tuple[Any, Any]) -> bool:
         return bool(self._passed_with) and all(map(np.array_equal, tolerances, self._passed_with))
 
-    def keep_on_device(self, solve: Solve) -> None:
-        """Copy outputs that have just passed, so that equal ones need not be downloaded."""
-        station = self._station
-        as_downloaded = type(self._workload.app).finish is Application.finish
-        has_room = station.workspace.footprint < ROOM_FOR_COPIES * station.runtime.device.memory
-        if as_downloaded and has_room and all(type(v) is Slot for v in solve.outputs.values()):
-            self._copies = {name: (slot, slot.duplicate()) for name, slot in solve.outputs.items()}
-
-    def passed_before(self, solve: Solve, config: Config) -> bool:
-        """Whether the outputs on the device equal, bit for bit, some that have passed."""
-        copies = self._copies
-        if not copies or copies.keys() != solve.outputs.keys():
-            return False
-        if any(solve.outputs[name] is not slot for name, (slot, _) in copies.items()):
-            return False
-        with blamed_on("Checking the outputs"):
-            if not self._same_tolerances(self._workload.tolerances(config)):
-                return False
-        pairs = [(slot.memory, twin, slot.allocated) for slot, twin in copies.values()]
-        return not any(self._station.harness.differ(pairs))
-
-
-def inputs_identity(workload: Workload, config: Config, seed: int) -> str:
-    """A digest of a problem's inputs; of their shapes alone, if they are drawn anew each time."""
-    with blamed_on("Making the inputs"):
-        first = fingerprint(workload.inputs(config, seed))
-        inputs = workload.inputs(config, seed)
-        if fingerprint(inputs) == first:
-            return first
-        arrays = (each.array if isinstance(each, Buffer) else each for each in inputs.values())
-        return repr([(getattr(a, "shape", None), getattr(a, "dtype", None)) for a in arrays])
-
-
-def _form(buffer: Buffer) -> tuple[Any, ...]:
-    return type(buffer), buffer.array.shape, buffer.array.dtype
+    def conclude(self, config: Config, record: Record) -> None:
+        """Mark a point that has passed as `ok`, with the work that it did."""
+        with blamed_on("Counting the work"):
+            counts = [self._workload.counts(config, self.inputs, self.outputs)]
+            if (loan := self._workload.loan) and loan.with_counts:
+                counts.insert(0, loan.lender.counts(config, self._drawn, self.outputs))
+            for name, count in (pair for each in counts for pair in vars(each).items()):
+                if count is not None:
+                    setattr(record, name, float(count))
+        record.status, record.check = Status.OK, self.check
+        record.inputs_hash = self.inputs_hash
 
 
 def _identical(a: Outputs, b: Outputs) -> bool:

@@ -21,6 +21,8 @@ from gpubench.model.status import PointError, Status
 MAX_REFUSED = 10
 # Below this multiple of an empty launch, over a tenth of the reading may be the timer's own.
 NEAR_FLOOR = 10
+# A solve this many seconds and this many budgets long is measured once, while it is verified.
+LONG_SOLVE = 10
 
 
 class Samples:
@@ -58,6 +60,10 @@ class Samples:
         record.near_timer_floor = record.time.median < NEAR_FLOOR * floor
         if self._refused:
             record.message = f"{self._refused} samples were refused: {self._fault}."
+
+
+def once_is_enough(seconds: float, protocol: Protocol) -> bool:
+    return seconds > LONG_SOLVE * max(1, protocol.budget) and protocol.samples in (None, 1)
 
 
 def sample(

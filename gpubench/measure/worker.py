@@ -15,13 +15,16 @@ import cloudpickle
 from gpubench.backends.registry import list_devices, open_device
 from gpubench.backends.runtime import Build, Runtime
 from gpubench.measure.bench import Bench
+from gpubench.measure.host_bench import HostBench
 from gpubench.measure.link import Link, Task
 from gpubench.measure.phase import Phase, PhaseClock
 from gpubench.measure.probes.registry import probes
-from gpubench.measure.problem import inputs_identity
+from gpubench.measure.seat import ANYWHERE, Seat
+from gpubench.measure.shared_inputs import inputs_identity
 from gpubench.model.application import Outputs
 from gpubench.model.device import Device
 from gpubench.model.fingerprint import INSTALLED
+from gpubench.model.hosted import HOST
 from gpubench.model.readings import Readings
 from gpubench.model.record import Record
 from gpubench.model.status import PointError, Status, blamed_on
@@ -31,7 +34,7 @@ from gpubench.model.workload import Workload
 class Requests:
     """What a supervisor can ask for, by method name."""
 
-    bench: Bench
+    bench: Bench | HostBench
 
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -42,8 +45,12 @@ class Requests:
     def devices(self) -> list[Device]:
         return list_devices()
 
-    def open(self, device: Device) -> None:
-        self.bench = Bench(self._link, device)
+    def open(self, device: Device, seat: Seat = ANYWHERE) -> None:
+        seat.pin()
+        if seat.tenant or device.backend == HOST:
+            self.bench = HostBench(self._link, device, seat)
+        else:
+            self.bench = Bench(self._link, device, seat.threads)
 
     def load(self, token: str, pickled: bytes) -> None:
         with blamed_on("Loading the workload in the worker"):

@@ -23,6 +23,7 @@ FUNCTION_FIELDS = (
     *("args", "global_size", "local_size", "local_memory", "options", "defines", "rtol", "atol"),
     *("operations", "bytes_read", "bytes_written"),
 )
+COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
 class OneLaunch(Application):
@@ -44,23 +45,32 @@ class OneLaunch(Application):
         for name in set(problem) - set(names):
             raise unknown("problem parameter", name, names)
         self.parameters = [Parameter(n, kind=object, tuning=n not in problem) for n in names]
-        self.reference_takes = _keyword_only(kernel.reference, problem)
+        self.reference_takes = keyword_only(kernel.reference, problem)
         if not callable(self._args):
             _checked_arguments(self._args)
 
+    def mentions(self, name: str) -> bool:
+        """Whether the parameter means anything to the kernel's code or functions."""
+        kernel = self.kernel
+        if name in (*self.taken, *self.reference_takes, *(kernel.problem or ())):
+            return True
+        return name in self._code_words() or (callable(kernel.options) and "include" in self.words)
+
+    def _code_words(self) -> set[str]:
+        options = self._options(() if callable(self.kernel.options) else self.kernel.options)
+        headers = Program(self.source, options=options)._headers(self.source, set())
+        texts = [self.source, *(header.decode(errors="replace") for header in headers)]
+        code = [*(COMMENT.sub(" ", text) for text in texts), self.name, *options]
+        return set(re.findall(r"\w+", " ".join([*code, str(self.kernel.defines)])))
+
     def make_inputs(self, problem: Config, rng: np.random.Generator) -> Inputs:
-        arguments = _checked_arguments(evaluate(self._args, problem))
-        return {f"arg{position}": argument for position, argument in enumerate(arguments)}
+        return _as_inputs(evaluate(self._args, problem))
 
     def reference(self, problem: Config, inputs: Inputs) -> Mapping[str, Any]:
         if not callable(self.kernel.reference):
             return {}
         # Copies, because references often work in place, as their kernels do.
-        initial = [
-            argument.array.copy() if isinstance(argument, Buffer) else argument
-            for argument in inputs.values()
-            if not isinstance(argument, Out | Scratch | Local)
-        ]
+        initial = [value.copy() for value in initial_values(inputs).values()]
         answers = self.kernel.reference(*initial, **{n: problem[n] for n in self.reference_takes})
         answers = answers if isinstance(answers, list | tuple) else [answers]
         names = [name for name, argument in inputs.items() if isinstance(argument, Out | InOut)]
@@ -82,12 +92,16 @@ class OneLaunch(Application):
                     f"{name}={tuning[name]!r} cannot be a macro. Give a number or text, or "
                     "translate it with defines=."
                 )
-        options = evaluate(self.kernel.options, config) or ()
-        options = [options] if isinstance(options, str) else list(options)
+        options = self._options(evaluate(self.kernel.options, config))
+        language = self.kernel.language
+        return Program(self.source, defines, options, language=language, kernels=[self.name])
+
+    def _options(self, given: Any) -> list[str]:
+        options = [given] if given and isinstance(given, str) else list(given or ())
         if "include" in self.source:
             folders = dict.fromkeys(Path(path).resolve().parent for path in self.kernel.paths())
             options += [f'-I "{f}"' if " " in str(f) else f"-I {f}" for f in folders]
-        return Program(self.source, defines, options, language=self.kernel.language)
+        return options
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
         return {name: value for name, value in inputs.items() if isinstance(value, Buffer)}
@@ -99,8 +113,8 @@ class OneLaunch(Application):
 
     def objection(self, config: Config, device: Device) -> str | None:
         need = evaluate(self.kernel.local_memory, config) or 0
-        if need > device.local_memory:
-            return over_limit("A work-group", need, device.local_memory, "the local memory")
+        if need > (limit := max(device.local_memory, device.dynamic_local_memory)):
+            return over_limit("A work-group", need, limit, "the local memory")
         return group_objection(as_shape(evaluate(self.kernel.local_size, config)), device)
 
 
@@ -108,12 +122,19 @@ class KernelWorkload(Workload):
     """Unlike an application's, a kernel's arguments and counts may depend on any parameter."""
 
     app: OneLaunch
+    pairs_in_order = True
 
     def suits(self, device: Device) -> bool:
-        return self.app.kernel.language in ("opencl", device.backend)
+        return super().suits(device) and self.app.kernel.language in ("opencl", device.backend)
+
+    def as_inputs(self, arguments: Any) -> Inputs:
+        return _as_inputs(arguments)
+
+    def offered(self, inputs: Inputs) -> Inputs:
+        return initial_values(inputs)
 
     def data_parameters(self, config: Config) -> Config:
-        return Config({n: config[n] for n in (*self.app.args_take, *self.problem_names)})
+        return Config({n: config[n] for n in (*self.app.args_take, *self.computed_names)})
 
     def counts(self, config: Config, inputs: Inputs, outputs: Outputs) -> Counts:
         kernel = self.app.kernel
@@ -125,6 +146,7 @@ class KernelWorkload(Workload):
         if app.kernel.defines is not None or "include" in app.words:
             return []
         used = {*app.taken, *app.words, *app.reference_takes, *re.findall(r"\w+", app.name)}
+        used |= {*(self.loan.lender.problem_names if self.loan else ()), *["threads"] * self.scales}
         return [
             f"The parameter {name!r} is named by neither the source nor a function of {app.name}, "
             "so it changes nothing. Check its spelling."
@@ -139,7 +161,20 @@ class KernelWorkload(Workload):
         reference = self.app.kernel.reference
         if not isinstance(reference, Kernel):
             return None
-        return KernelWorkload(OneLaunch(reference, self.problem_names))
+        return KernelWorkload(OneLaunch(reference, self.computed_names))
+
+
+def initial_values(inputs: Inputs) -> Inputs:
+    """The arguments that a reference gets."""
+    return {
+        name: value.array if isinstance(value, Buffer) else value
+        for name, value in inputs.items()
+        if not isinstance(value, Out | Scratch | Local)
+    }
+
+
+def _as_inputs(arguments: Any) -> Inputs:
+    return {f"arg{position}": each for position, each in enumerate(_checked_arguments(arguments))}
 
 
 def _checked_arguments(arguments: Any) -> list[Any]:
@@ -158,7 +193,7 @@ def _checked_arguments(arguments: Any) -> list[Any]:
     return list(arguments)
 
 
-def _keyword_only(reference: Any, problem: Collection[str]) -> list[str]:
+def keyword_only(reference: Any, problem: Collection[str]) -> list[str]:
     """The problem parameters that a reference function asks for."""
     if not callable(reference):
         return []

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,20 +11,34 @@ from gpubench.model.application import CUSTOM, Application, Counts, Inputs, Outp
 from gpubench.model.calling import evaluate
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError, refusing, unknown
+from gpubench.model.loan import Loan
 from gpubench.model.parameter import Config, Parameter
+from gpubench.model.threads import THREADS, threads_objection
 
 DEFAULT_SIZE = "small"
 
 
 @dataclass(eq=False)
 class Workload:
-    """`given` holds the user's inputs, and `given_sizes` the parameters that they fix."""
+    """`given` holds the user's inputs, and `given_sizes` the parameters that they fix.
+
+    `scales` says that the parameter `threads` sets the cores. Versions with one `inputs_token`
+    draw their inputs once, and those with one `reference_token` their reference. With a `loan`,
+    the inputs come from another version.
+    """
+
+    hosted: ClassVar[bool] = False
+    pairs_in_order: ClassVar[bool] = False  # its outputs with the reference's, if names differ
 
     app: Application
     given: Inputs = field(default_factory=dict)
     given_sizes: Mapping[str, Any] = field(default_factory=dict)
     token: str = field(default_factory=lambda: uuid.uuid4().hex)  # names it to workers
     pickled: bytes = field(default=b"", repr=False)  # as it was when submitted
+    scales: bool = False
+    loan: Loan | None = None
+    inputs_token: str = ""
+    reference_token: str = ""
 
     def __post_init__(self) -> None:
         app = self.app
@@ -36,8 +50,14 @@ class Workload:
             self.parameters["variant"] = Parameter(
                 "variant", kind=str, values=app.variants, tuning=True
             )
+        if self.scales:
+            self.parameters[THREADS.name] = THREADS
         self.problem_names = [p.name for p in self.parameters.values() if not p.tuning]
         self.size_names = {name for preset in app.presets.values() for name in preset}
+        if self.loan:
+            lender = self.loan.lender
+            self.parameters |= {n: lender.parameters[n] for n in lender.computed_names}
+            self.size_names = lender.size_names
 
     def accept(self, name: str, value: Any) -> Any:
         """A requested value in its parameter's kind, or an error."""
@@ -61,6 +81,8 @@ class Workload:
 
     def _problem(self, asked: Mapping[str, Any]) -> Config:
         explicit = {name: value for name, value in asked.items() if name in self.problem_names}
+        if self.loan:
+            return Config(explicit | self.loan.lender._problem(explicit))
         preset = explicit.pop("problem_size", CUSTOM)
         problem = self._base(preset, explicit) | explicit
         for name, size in self.given_sizes.items():
@@ -90,23 +112,61 @@ class Workload:
 
     def suits(self, device: Device) -> bool:
         """Whether to prefer this device where a request such as "auto" leaves a choice."""
-        return True
+        return device.kind == "cpu" or not self.scales
+
+    def seen_on(self, device: Device) -> Device:
+        """The device as results name it for this workload."""
+        return device
+
+    def objection(self, config: Config, device: Device) -> str | None:
+        """Why this point cannot run, if so."""
+        return threads_objection(self.threads(config), device) or self.app.objection(config, device)
+
+    def threads(self, config: Config) -> int | None:
+        return config[THREADS.name] if self.scales else None
+
+    def grows(self) -> bool:
+        """Whether the problem depends on `threads`."""
+        return False
+
+    @property
+    def computed_names(self) -> list[str]:
+        """The problem parameters that say what is computed, which `threads` seldom does."""
+        is_apart = self.scales and not self.grows()
+        return [name for name in self.problem_names if not (is_apart and name == THREADS.name)]
+
+    def computed(self, config: Config) -> Config:
+        return Config({name: config[name] for name in self.computed_names})
 
     def problem_of(self, config: Config) -> Config:
         return Config({name: config[name] for name in self.problem_names})
 
     def data_parameters(self, config: Config) -> Config:
         """The parameters that the inputs depend on; points that agree in them share inputs."""
-        return self.problem_of(config)
+        return self.computed(config)
 
     def inputs(self, config: Config, seed: int) -> Inputs:
+        if self.loan:
+            return self.borrowed(self.loan.lender.inputs(config, seed), config)
         if self.given and self.given.keys() >= set(self.app.input_names):
             return self.given
         rng = np.random.default_rng(seed)
         return self.app.make_inputs(self.data_parameters(config), rng) | self.given
 
+    def offered(self, inputs: Inputs) -> Inputs:
+        """What other versions get of these inputs."""
+        return {name: inputs[name] for name in self.app.input_names or inputs}
+
+    def borrowed(self, lent: Inputs, config: Config) -> Inputs:
+        """Its own inputs, made from the lender's."""
+        assert self.loan is not None
+        return self.as_inputs(self.loan.arguments(lent, config))
+
+    def as_inputs(self, arguments: Any) -> Inputs:
+        raise NotImplementedError
+
     def counts(self, config: Config, inputs: Inputs, outputs: Outputs) -> Counts:
-        return self.app.counts(self.problem_of(config), inputs, outputs)
+        return self.app.counts(self.computed(config), inputs, outputs)
 
     def doubts(self) -> list[str]:
         """What looks like a mistake in the request, but may be meant."""
