@@ -10,6 +10,7 @@ from typing import Any
 
 from gpubench.applications.readers.files import reading
 from gpubench.formats import beanfarmer, chrono
+from gpubench.formats.aiwc import is_aiwc, read_aiwc
 from gpubench.formats.benchdnn import is_benchdnn, read_benchdnn
 from gpubench.formats.cltune import is_cltune_csv, read_clblast, read_cltune
 from gpubench.formats.kernel_tuner import read_kernel_tuner
@@ -72,6 +73,7 @@ def _is_cltune(start: Start) -> bool:
 # Tried in order, so the plain table comes last.
 FORMATS = {
     "netcdf": Format(read_netcdf, lambda start: start.content.startswith(HDF5_SIGNATURE)),
+    "aiwc": Format(read_aiwc, lambda start: is_aiwc(start.content, start.lines)),
     "t4": Format(read_t4, lambda start: start.has_keys(b"configuration", b"invalidity")),
     "clblast": Format(read_clblast, lambda start: start.has_keys(b"kernel_family", b"results")),
     "kernel_tuner": Format(
@@ -90,9 +92,10 @@ FORMATS = {
 
 
 def format_of(path: Path, options: Collection[str] = ()) -> str:
-    """An option that only one kind of table takes says which is meant."""
+    """Options that the recognised format lacks say that another is meant."""
     if path.is_dir():
-        return "libscibench"
+        is_aiwcs = any(path.glob("aiwc_*")) and not any(path.rglob("lsb.*"))
+        return "aiwc" if is_aiwcs else "libscibench"
     with reading(path, "results") as file:
         start = Start(head(file, HEAD_BYTES))
         fitting = (name for name, each in FORMATS.items() if each.recognises(start))

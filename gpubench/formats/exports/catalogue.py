@@ -31,6 +31,7 @@ WRITERS = {
     "beanfarmer": Writer("exports.studies", "beanfarmer_table"),
     "chrono": Writer("exports.studies", "chrono_csv"),
     "t4": Writer("exports.t4", "t4_json", ".json"),
+    "aiwc": Writer("aiwc_export", "archive", ".zip"),
 }
 
 
@@ -62,6 +63,8 @@ def export(
         tables = (name for name, each in WRITERS.items() if each.takes_comparisons)
         raise GpubenchError(f"A comparison has no {format} form. Choose from: {', '.join(tables)}.")
     module = importlib.import_module(f"gpubench.formats.{writer.module}")
+    if format == "aiwc" and path is not None:  # it names its own files, and overwrites none
+        return module.save_archives(ds, path)
     content = getattr(module, writer.function)(ds)
     if path is None:
         return content
