@@ -44,6 +44,7 @@ _ROW = re.compile(r'[\s",;|]*perf"?\s*([,;\t|])\s*"?([cg]pu\b|.*\di[ch]\d)', re.
 _STATE = re.compile(r"(\d+):([A-Z_]+)\b(.*?)__REPRO: *(.*)")
 _NOISE = re.compile(r"(onednn|dnnl|mkldnn)_verbose|(run|create|tests|total( perf)?): ?|[=|]", re.I)
 _DRIVER = re.compile(rf"--({'|'.join(DRIVERS.split())})(?!\S)")
+_APPLICATION = re.compile(r"(\w+) --")  # how our own reports start a problem
 
 
 class _State(NamedTuple):
@@ -136,7 +137,8 @@ def _read(row: Row, template: Template | None) -> dict[Field, str] | None:
             return texts
     opening = template.opening if template else f"perf{JOINT}"
     if opening:
-        is_row = opening in JOINT.join(row.cells).lower()
+        is_wide = len(row.cells) >= len((template or DEFAULTS[-1]).cells) > 2
+        is_row = opening in JOINT.join(row.cells).lower() or (is_wide and row.text[-1].isdecimal())
     else:
         is_row = len(row.cells) > 1 or row.text.startswith("--")
     if not is_row or FIELD.search(row.text):  # the command line may be in the log
@@ -195,6 +197,7 @@ def _labelled(texts: dict[str, str]) -> Trial:
     problem = texts.get("prb") or texts.get("desc", "")
     driver, on_gpu = _DRIVER.search(problem), "--engine=gpu" in problem
     engine = texts.pop("engine", "gpu" if on_gpu else "").lower()
+    driver = driver or _APPLICATION.match(problem)
     app = texts.pop("driver", driver[1] if driver else "")
     if "name" in texts:
         texts["name"] = texts["name"].strip('"')
@@ -244,7 +247,9 @@ def _record(trial: Trial, numbers: dict[tuple[str, str], float], chosen: str) ->
 
 def _judge(trial: Trial, state: _State) -> None:
     message = f"benchdnn reported {state.name} {state.detail}".strip() + "."
-    if state.name in NOT_RUN:
+    if (own := state.detail.strip("()").partition(":")[0]) in list(Status):
+        trial.fail(Status(own), state.detail.strip("()").partition(": ")[2])
+    elif state.name in NOT_RUN:
         trial.fail(Status.INVALID, message)
     elif state.name not in RAN:
         is_wrong = re.search(r"errors:[1-9]", state.detail)

@@ -13,6 +13,7 @@ MULTIPLES = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9}
 CREATION = ("ctime", "cptime", "cpdtime")
 TIMED = ("time", "flops", "bw", "clocks", "freq", *CREATION)
 COUNTS = ("ops", "ibytes", "obytes", "iobytes", "idx")
+TEXTS = "prb name impl engine driver cfg attr alg dir dt sdt ddt bia_dt tag stag wtag dtag"
 # The first of these in a template may hold commas.
 WIDE = ("DESC", "desc", "prb", "cfg", "attr")
 # Before oneDNN 1.0 a field was one letter, with no closing percent sign.
@@ -95,8 +96,7 @@ class Template:
 
 def _field(sign: str, name: str) -> Field:
     if not (match := _NUMERIC.fullmatch(name.lower())):
-        known = ("prb", "name", "impl", "engine", "driver", "cfg", "attr")
-        return Field(name.lower() if name.lower() in known else name)
+        return Field(name.lower() if name.lower() in TEXTS.split() else name)
     multiple, name = MULTIPLES[match[1]], match[2]
     usual = "+" if name in CREATION else "-"
     return Field(name, multiple, STATISTICS[sign or usual] if name in TIMED else "")

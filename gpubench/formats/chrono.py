@@ -8,6 +8,7 @@ from gpubench.applications.readers.files import reading
 from gpubench.formats.numerals import Numerals
 from gpubench.formats.sheets import Row, Table, read_lines, tables
 from gpubench.formats.trials import Trial, dataset
+from gpubench.results.imported import ABSENT, caution
 
 HEADER = ("version", "meansquarederrorms", "n", "b", "timems")
 MILLISECOND = 1e-3
@@ -24,7 +25,7 @@ STRAY = "The version is a program's path, so this row is not one of the study's 
 def read_chrono(path: str | os.PathLike[str]) -> xr.Dataset:
     with reading(path, "the chrono CSV") as file:
         found = tables(read_lines(file), HEADER)
-        rows = [(table, row) for table in found for row in table.full_rows()]
+        rows = [(table, row) for table in found for row in table.full_rows([*SPREADS, "seed"])]
         if not rows:
             raise ValueError("it has no row under a header like version,seed,n,b,t,Time(ms)")
         numerals = Numerals(
@@ -34,14 +35,20 @@ def read_chrono(path: str | os.PathLike[str]) -> xr.Dataset:
             if name != "version"
         )
         trials = [_trial(table, row, numerals) for table, row in rows]
-        return dataset(trials, "mean host time", roles=ROLES)
+        ds = dataset(trials, "mean host time", roles=ROLES)
+    if strays := int((ds["message"] == STRAY).sum()):
+        caution(
+            f"{strays} row(s) of {path} have a program's path for a version, and are not of the "
+            "study's sweep. They are kept; choose the sweep with ds.gb.sel(seed=...)."
+        )
+    return ds
 
 
 def _trial(table: Table, row: Row, numerals: Numerals) -> Trial:
     version = table.cell(row, "version")
     trial = Trial({"version": version}, {"app": "floyd_warshall"}, {"timer": TIMER})
     for name, position in table.positions.items():
-        text, column = row.cells[position], table.header.cells[position]
+        text, column = table.cell(row, name), table.header.cells[position]
         if name == "timems":
             trial.variables["time"] = numerals.number_or_gap(text, row, column) * MILLISECOND
         elif name in SPREADS:
@@ -49,7 +56,7 @@ def _trial(table: Table, row: Row, numerals: Numerals) -> Trial:
             spread = numerals.number_or_gap(text.rstrip("% \u00a0"), row, column)
             trial.extras[new, units] = spread * factor
         elif name in ("seed", "n", "b", "t"):
-            trial.labels[name] = numerals.whole(text, row, column)
+            trial.labels[name] = numerals.whole(text, row, column) if text else ABSENT
         elif name != "version":
             trial.extras[column, ""] = numerals.label(text, row, column)
     # A spreadsheet may save 25% as 0.25, and the other two columns say the same without doubt.

@@ -19,6 +19,12 @@ _STATISTIC = re.compile(
 )
 
 
+def is_summary(text: str) -> bool:
+    """Whether a name is a word that people write beside a total."""
+    match = _TOTAL.match(text) or _STATISTIC.match(text)
+    return match is not None and not re.search(r"\w", text[match.end() :])
+
+
 def refuse_footers(cells: pd.DataFrame, times: pd.Series) -> None:
     """`cells` are the parameters' columns. A footer fills at most one of them."""
     if cells.empty:
@@ -48,7 +54,7 @@ def _closes(text: str, times: pd.Series, among_numbers: bool) -> bool:
     if among_numbers and re.search(r"[\s:#*]", text):
         return True
     if not times.iloc[-1]:
-        return len(text.split()) > 2 or text.startswith(("#", "*"))
+        return len(text.split()) > 2 or bool(re.match(r"[^\w(]", text))
     if text and not among_numbers and not _STATISTIC.match(text):
         return False
     values = pd.to_numeric(times.str.replace(",", "."), errors="coerce").to_numpy(float)

@@ -31,7 +31,7 @@ REGIONS = {
     "device_side_d2h_copy": "download_time",
 }
 TIMER = "LibSciBench, on the host's clock: "
-_NAME = re.compile(r"lsb\.(?P<app>.+)\.r(?P<rank>\d+)(-(?P<run>\d+))?(\.gz)?")
+_NAME = re.compile(r"lsb\.(?P<app>.+)\.r(?P<rank>\d+)(-(?P<run>\d+))?(\.gz)?", re.IGNORECASE)
 _FOLDER = (
     r"(?P<device>.+)_(?P<app>{})_(?P<size>tiny|small|medium|large|huge)_(?P<measure>.+?)(\.\d+)?"
 )

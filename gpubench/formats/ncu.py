@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import xarray as xr
@@ -18,13 +19,26 @@ from gpubench.model.errors import unknown
 from gpubench.results.imported import caution
 
 HEADERS = (("kernelname", "metricname", "metricunit"), ("kernelname", "id", "processname"))
-CONTEXT = ("id", "processid", "processname", "hostname", "kernelname", "kerneltime", "context")
-CONTEXT += ("stream", "blocksize", "gridsize", "device", "cc", "invocations")
+CONTEXT = (
+    "id",
+    "processid",
+    "processname",
+    "hostname",
+    "kernelname",
+    "kerneltime",
+    "context",
+    "stream",
+    "blocksize",
+    "gridsize",
+    "device",
+    "cc",
+    "invocations",
+)
 TEXTS = {"processname": "process", "cc": "compute_capability", "stream": "stream"}
 TEXTS |= {"kerneltime": "profiled_at"}
 VALUES = {"metricvalue": "", "average": "", "minimum": " minimum", "maximum": " maximum"}
 DURATIONS = ("gputimedurationsum", "duration", "gputimedurationavg")
-DEVICE_NAME = ("device__attribute_display_name", "")
+DEVICE_NAME = "deviceattributedisplayname"
 HIGHER = re.compile(r"hit.rate|occupancy|efficiency|ipc|of_peak|per_cycle", re.IGNORECASE)
 TIMER = "Nsight Compute, which replays kernels and may flush caches and lock clocks: "
 UNTIMED = "ncu was not asked for gpu__time_duration.sum"
@@ -60,7 +74,7 @@ class _LocalNumerals(Numerals):
         if self._decimal:
             return self._decimal
         if COMMA in text:
-            return None if COMMA in self.marks else POINT
+            return None if self.marks == {COMMA} else POINT
         return next(iter(self.marks)) if len(self.marks) == 1 else None
 
 
@@ -88,7 +102,7 @@ def read_ncu(path: str | os.PathLike[str], *, decimal: str | None = None) -> xr.
         ds = dataset(
             trials,
             "profiled device time",
-            roles={"block_size": "problem", "grid_size": "problem"},
+            roles=dict.fromkeys(("block_size", "grid_size", "signature"), "problem"),
             untimed=UNTIMED,
             higher=(extra for extra in higher if HIGHER.search(extra[0])),
         )
@@ -105,12 +119,14 @@ def _launches(table: Table) -> Iterable[_Launch]:
         raise table.header.refusal("has no column 'Metric Value'; export the page again")
     for row in _data(table, table.positions["metricname"]):
         # A row without a metric holds one of ncu's pieces of advice.
-        if not (name := table.cell(row, "metricname")):
+        name = table.cell(row, "metricname")
+        if not name and (table.cell(row, "rulename") or not row.is_torn):
             continue
         if row.is_torn or len(row.cells) > len(table.keys):
             raise row.refusal("is cut short, or has more cells than the header; correct it")
-        context = {each: table.cell(row, each) for each in CONTEXT}
-        launch = launches.setdefault(tuple(context.values()), _Launch(context))
+        context = _context(table, row)
+        telling = ("id", "processid", "kernelname") if context["id"] else CONTEXT
+        launch = launches.setdefault(tuple(context[each] for each in telling), _Launch(context))
         section, unit = table.cell(row, "sectionname"), table.cell(row, "metricunit")
         for column in columns:
             text = table.cell(row, column)
@@ -124,15 +140,23 @@ def _raw_page(table: Table) -> Iterator[_Launch]:
     units = table.rows.pop(0)
     if table.cell(units, "id"):
         raise units.refusal("stands where the row of units should; put that row back")
-    metrics = [i for i, name in enumerate(table.keys) if name and name not in CONTEXT]
+    names = enumerate(table.header.cells)
+    metrics = {i: name.lower() for i, name in names if name and key(name) not in CONTEXT}
     width = len(table.keys)
     unit_of = units.cells + [""] * width
     for row in _data(table, table.positions["kernelname"] + 1):
         if row.is_torn or len(row.cells) > width:
             raise row.refusal("is cut short, or has more cells than the header; correct it")
         cells = row.cells + [""] * width
-        values = [_Value("", table.header.cells[i], unit_of[i], cells[i], row) for i in metrics]
-        yield _Launch({name: table.cell(row, name) for name in CONTEXT}, values)
+        values = [_Value("", name, unit_of[i], cells[i], row) for i, name in metrics.items()]
+        yield _Launch(_context(table, row), values)
+
+
+def _context(table: Table, row: Row) -> dict[str, str]:
+    context = {name: table.cell(row, name) for name in CONTEXT}
+    if re.fullmatch(r"\d+(,\d)?", context["cc"]):  # a spreadsheet takes 9.0 for a number
+        context["cc"] = f"{float(context['cc'].replace(COMMA, POINT)):.1f}"
+    return context
 
 
 def _data(table: Table, least: int) -> Iterator[Row]:
@@ -163,7 +187,9 @@ def _names(values: Iterable[_Value]) -> dict[tuple[str, str], str]:
 def _trial(launch: _Launch, names: dict[tuple[str, str], str], numerals: Numerals) -> Trial:
     context, kernel = launch.context, launch.context["kernelname"]
     shapes = {"block_size": context["blocksize"], "grid_size": context["gridsize"]}
-    trial = Trial({name: text for name, text in shapes.items() if text}, {"app": kernel})
+    app = _short(kernel)
+    shapes |= {"signature": kernel} if app != kernel else {}
+    trial = Trial({name: text for name, text in shapes.items() if text}, {"app": app})
     trial.variables = {"device_id": context["device"], "device_kind": "gpu", "backend": "cuda"}
     trial.extras = {(new, ""): context[old] for old, new in TEXTS.items() if context[old]}
     for old, new in (("id", "launch_id"), ("invocations", "invocations")):
@@ -173,8 +199,10 @@ def _trial(launch: _Launch, names: dict[tuple[str, str], str], numerals: Numeral
     for value in launch.values:
         factor, units = in_si(value.unit)
         name = names[value.section, value.name]
-        if value.name.lower().startswith(("gpu__time_d", "dura")) and key(value.name) in DURATIONS:
+        if key(value.name) in DURATIONS:
             durations[key(value.name)] = _duration(value, numerals)
+        elif key(value.name) == DEVICE_NAME:
+            trial.identity["device"] = value.text
         if numerals.is_number(value.text) or value.text.lower() in GAPS:
             number = numerals.number_or_gap(value.text, value.row, name) * factor
             if trial.extras.setdefault((name, units), number) != number == number:
@@ -189,6 +217,17 @@ def _trial(launch: _Launch, names: dict[tuple[str, str], str], numerals: Numeral
     return trial
 
 
+@lru_cache(1024)
+def _short(signature: str) -> str:
+    """A kernel's name without its return type, template arguments and parameters."""
+    kept, depth = "", 0
+    for character in signature:
+        depth += character in "<("
+        kept += character * (depth == 0)
+        depth -= character in ">)"
+    return kept.removeprefix("void ").replace("::::", "::").strip(": ") or signature
+
+
 def _duration(value: _Value, numerals: Numerals) -> float:
     factor, units = in_si(value.unit)
     if units != "s" or not value.text:
@@ -200,6 +239,5 @@ def _name_devices(trials: list[Trial]) -> None:
     """Only the raw page has the device's name, and it may be that of several."""
     are_several = len({trial.variables["device_id"] for trial in trials}) > 1
     for trial in trials:
-        name, index = trial.extras.get(DEVICE_NAME, ""), trial.variables["device_id"]
-        name = name if isinstance(name, str) else ""
+        name, index = trial.identity.get("device", ""), trial.variables["device_id"]
         trial.identity["device"] = f"{name or 'GPU'} ({index})" if are_several else name

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 import xarray as xr
 
 from gpubench.applications.readers.files import reading
+from gpubench.formats.footers import is_summary
 from gpubench.formats.numerals import Numerals
 from gpubench.formats.sheets import Line, Row, Table, first_table, key, read_lines, tables
 from gpubench.formats.si import in_si, seconds_in
@@ -180,7 +181,7 @@ class _Profile:
 
     def _trace(self, table: Table, rows: list[Row], cells: _Cells) -> None:
         self._current = {}
-        intervals = defaultdict(list)
+        intervals: dict[str, list[tuple[float, float]]] = defaultdict(list)
         calls = []
         for row in rows:
             name = re.sub(r" \[\d+\]$", "", table.cell(row, "name"))  # older ones number launches
@@ -240,10 +241,10 @@ def _data(table: Table) -> Iterator[Row]:
     """The rows without log lines and the program's own output."""
     last = table.positions.get("name", table.positions.get("avg", 0))
     for row in table.rows:
-        is_named = len(row.cells) > last and row.cells[last] and not row.is_torn
+        is_whole = len(row.cells) > last and row.cells[last] and not row.is_torn
         if _LOG.match(row.text):
             continue
-        if is_named:
+        if is_whole and not is_summary(row.first):
             yield row
         elif len(row.cells) > 2 or key(row.text).startswith(("gpuactivities", "apicalls")):
             raise row.refusal("is not a whole row of the table; complete it or remove it")

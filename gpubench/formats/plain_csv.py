@@ -4,7 +4,6 @@ import os
 import re
 import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,13 @@ import pandas as pd
 import xarray as xr
 
 from gpubench.applications.readers.files import reading
-from gpubench.applications.readers.tables import holds_numbers, numbers, read_table
+from gpubench.applications.readers.tables import MAX_TEXT_BYTES, numbers, read_table
+from gpubench.formats.cells import all_whole, labels_of, values_of, without_gaps
 from gpubench.formats.footers import refuse_footers
 from gpubench.formats.kernel_tuner import FAILURES
-from gpubench.model.errors import GpubenchError, unknown
-from gpubench.model.labels import NOT_APPLICABLE
+from gpubench.formats.own_exports import is_own_table, own_columns
+from gpubench.formats.unpacking import refuse_past
+from gpubench.model.errors import unknown
 from gpubench.model.status import Status
 from gpubench.results.imported import UNEXPLAINED_FAILURE, Columns, Extra, imported
 
@@ -41,9 +42,7 @@ STATUSES = {
     **dict.fromkeys(("correctness", "incorrect"), Status.WRONG),
     "constraints": Status.INVALID,
 }
-GAPS = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014")
 DESCRIPTIONS = ("status", "message", "app", "device", "repeat")
-LARGEST_EXACT = 2**53
 
 
 def read_csv(
@@ -56,6 +55,8 @@ def read_csv(
     if time_unit is not None and time_unit not in list(SECONDS):
         raise unknown("time_unit", time_unit, SECONDS)
     form = "a table of results"
+    with reading(path, form) as file:
+        refuse_past(MAX_TEXT_BYTES, file)
     table = read_table(path, form)
     with reading(path, form):
         if not all(isinstance(name, str) for name in table):
@@ -63,6 +64,8 @@ def read_csv(
         if table.empty:
             raise ValueError("it has a header and no rows")
         table = table.drop(columns="", errors="ignore")  # the row numbers that pandas writes
+        if is_own_table(table) and time is time_unit is parameters is None:
+            return imported(own_columns(table))
         return imported(_columns(table, _time_column(table, time), time_unit, parameters))
 
 
@@ -70,7 +73,9 @@ def _columns(
     table: pd.DataFrame, time: str, unit: str | None, chosen: Sequence[str] | None
 ) -> Columns:
     described = {_words(name): name for name in table if _words(name) in DESCRIPTIONS}
-    rest = {name: _values(table[name]) for name in table if name not in (time, *described.values())}
+    rest = {
+        name: values_of(table[name]) for name in table if name not in (time, *described.values())
+    }
     if chosen is None:
         chosen = _parameter_names(rest, before=list(table.columns[: table.columns.get_loc(time)]))
     chosen = list(dict.fromkeys([chosen] if isinstance(chosen, str) else chosen))
@@ -80,11 +85,11 @@ def _columns(
         k: table[name].tolist() for k, name in described.items() if k in ("app", "device")
     }
     if "repeat" in described:
-        identity["repeat"] = _labels(numbers(table[described["repeat"]]))
+        identity["repeat"] = labels_of(numbers(table[described["repeat"]]))
     given = {key: table[described[key]] for key in ("status", "message") if key in described}
     refuse_footers(table[chosen], table[time])
     return Columns(
-        parameters={name: _labels(rest[name]) for name in chosen},
+        parameters={name: labels_of(rest[name]) for name in chosen},
         variables=_outcomes(table[time], SECONDS[_unit(time, unit)], **given),
         identity=identity,
         extras={name: Extra(values) for name, values in rest.items() if name not in chosen},
@@ -162,46 +167,8 @@ def _outcomes(
         "status": said.map(meanings).to_numpy(object),
         "message": (messages if message is None else message.where(message != "", messages)),
         "timer": "the file's time column, whichever statistic that is",
-        "time": numbers(_without_gaps(time.mask(time.isin(failures), "")), missing=True) * seconds,
+        "time": numbers(without_gaps(time.mask(time.isin(failures), "")), missing=True) * seconds,
     }
-
-
-def _without_gaps(cells: pd.Series) -> pd.Series:
-    gaps = [text for text in cells.unique() if text.lower() in GAPS]
-    return cells.mask(cells.isin(gaps), "") if gaps else cells
-
-
-def _values(cells: pd.Series) -> np.ndarray:
-    """Floats if every filled cell is a number, and otherwise text."""
-    filled = _without_gaps(cells)
-    if all(re.fullmatch(r"[\d.,eE+\-\u2212]*|[+-]?inf", text) for text in filled.unique()):
-        if any("," in text for text in filled.unique()):
-            return numbers(filled, missing=True)
-        with suppress(GpubenchError):  # dates and the like
-            if holds_numbers(filled) or not cells.any():
-                return numbers(filled, missing=True)
-    return cells.to_numpy(object)
-
-
-def _labels(values: np.ndarray) -> list[Any]:
-    codes, distinct = pd.factorize(values, use_na_sentinel=False)
-    are_whole = values.dtype.kind == "f" and _are_whole(distinct[~np.isnan(distinct)])
-    labels = [_label(value, are_whole) for value in distinct.tolist()]
-    return np.array(labels, object)[codes].tolist()
-
-
-def _label(value: float | str, is_whole: bool) -> Any:
-    if value != value or value == "":
-        return NOT_APPLICABLE
-    if isinstance(value, float):
-        return int(value) if is_whole else value
-    if re.fullmatch(r"-?(0|[1-9]\d{0,17})", value):
-        return int(value)
-    return {"true": True, "false": False}.get(value.lower(), value)
-
-
-def _are_whole(values: np.ndarray) -> bool:
-    return bool(((values == np.round(values)) & (abs(values) <= LARGEST_EXACT)).all())
 
 
 def _parameter_names(columns: dict[str, np.ndarray], before: list[str]) -> list[str]:
@@ -212,7 +179,7 @@ def _parameter_names(columns: dict[str, np.ndarray], before: list[str]) -> list[
         if values.dtype.kind != "f":
             return True
         distinct = np.unique(values[~np.isnan(values)])
-        return _are_whole(distinct) or (name in before and len(distinct) == 1)
+        return all_whole(distinct) or (name in before and len(distinct) == 1)
 
     discrete = [name for name in columns if is_discrete(name)]
     chosen = {name for name in discrete if name in before}

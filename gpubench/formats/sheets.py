@@ -2,11 +2,13 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from gpubench.formats.footers import is_summary
 from gpubench.formats.unpacking import whole_text
 
 MAX_TEXT_BYTES = 256 << 20
@@ -20,15 +22,23 @@ Line = tuple[int, str]
 
 
 class Row(NamedTuple):
-    """`cells` are stripped, and end with the last filled one. A torn row has an unclosed quote."""
+    """`cells` are stripped, and end with the last filled one.
+
+    `width` counts the empty ones after it too. A torn row has an unclosed quote.
+    """
 
     line: int
     cells: list[str]
+    width: int = 0
     is_torn: bool = False
 
     @property
     def text(self) -> str:
         return ",".join(self.cells)
+
+    @property
+    def first(self) -> str:
+        return next(filter(None, self.cells), "")
 
     def refusal(self, cause: str) -> ValueError:
         return ValueError(f"line {self.line}, {self.text[:60]!r}, {cause}")
@@ -51,19 +61,22 @@ class Table:
         index = self.positions.get(name, len(row.cells))
         return row.cells[index] if index < len(row.cells) else ""
 
-    def full_rows(self) -> Iterator[Row]:
-        """For a table that has nothing among its rows, and no empty cell."""
+    def full_rows(self, optional: Collection[str] = ()) -> Iterator[Row]:
+        """For a table with nothing else among its rows, and gaps only in `optional` columns."""
         width = len(self.header.cells)
         for row in self.rows:
-            filled = sum(bool(self.cell(row, name)) for name in self.positions)
-            if row.is_torn or len(row.cells) != width or filled != len(self.positions):
+            is_filled = all(self.cell(row, name) or name in optional for name in self.positions)
+            if row.is_torn or not is_filled or not len(row.cells) <= width <= row.width:
                 raise row.refusal(
                     f"does not fit the {len(self.positions)} columns named on line "
                     f"{self.header.line}; complete it, or remove it if it is a note or a total"
                 )
+            if is_summary(row.first) and row.first != self.rows[0].first:
+                raise row.refusal("looks like a total; remove it")
             yield row
 
 
+@lru_cache(1 << 14)
 def key(name: str) -> str:
     """A column's name without its letter case, spaces and punctuation."""
     return _DECORATION.sub("", name).lower()
@@ -87,7 +100,8 @@ def split(line: Line, separator: str) -> Row:
     """Each line stands alone, so that a stray quote in a program's output swallows no row."""
     number, text = line
     if separator == BLANKS:
-        return Row(number, [cell.strip('"') for cell in text.split()])
+        cells = [cell.strip('"') for cell in text.split()]
+        return Row(number, cells, len(cells))
     if '"' not in text:
         cells = text.split(separator)
     else:
@@ -95,10 +109,10 @@ def split(line: Line, separator: str) -> Row:
             cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
         except csv.Error as error:
             raise ValueError(f"line {number} is malformed ({error}); remove it") from error
-    cells = [cell.strip() for cell in cells]
+    cells, width = [cell.strip() for cell in cells], len(cells)
     while cells and not cells[-1]:
         cells.pop()
-    return Row(number, cells, text.count('"') % 2 == 1)
+    return Row(number, cells, width, text.count('"') % 2 == 1)
 
 
 def tables(lines: Iterable[Line], *headers: Sequence[str]) -> list[Table]:

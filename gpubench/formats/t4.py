@@ -9,11 +9,13 @@ import xarray as xr
 
 from gpubench.applications.readers.files import reading
 from gpubench.formats.kernel_tuner import FAILURES, KNOWN_UNITS, NUMBER_TYPES, moment
+from gpubench.formats.own_exports import IDENTITY, problem_roles
 from gpubench.formats.si import in_si, seconds_in
 from gpubench.formats.trials import Trial, dataset
 from gpubench.formats.unpacking import json_object
 from gpubench.model.status import Status
 from gpubench.results.imported import UNEXPLAINED_FAILURE, caution
+from gpubench.results.schema import NUMBERS
 
 INVALIDITIES = {
     "correct": Status.OK,
@@ -23,6 +25,7 @@ INVALIDITIES = {
     "correctness": Status.WRONG,
     "constraints": Status.INVALID,
 }
+BY_KERNEL_OR_SAMPLE = ("kernel_time", "launches", "time_samples")
 COMPILATION = ("compilation", "compilation_time")
 # As in a Kernel Tuner cache.
 OVERHEADS = {"search_algorithm": "strategy_time", "validation": "verification_time"}
@@ -43,13 +46,23 @@ def read_t4(path: str | os.PathLike[str], *, time_unit: str | None = None) -> xr
         seconds = _seconds(results, metadata.get("timeunit"), time_unit)
         left_out: set[str] = set()
         trials = [_trial(result, seconds, left_out) for result in results]
+        shared = metadata.get("labels")
         for trial in trials:
             trial.identity["device"] = str(metadata.get("device") or "")
+            if isinstance(shared, dict):
+                _relabel(trial, shared)
+        roles = problem_roles(trial.identity.get("app", "") for trial in trials)
         is_timed = any("time" in trial.variables for trial in trials)
-        ds = dataset(trials, "reported time", untimed="" if is_timed else UNTIMED)
+        ds = dataset(trials, "reported time", roles=roles, untimed="" if is_timed else UNTIMED)
     if left_out:
         caution(f"{path}: these hold lists, and are left out: {', '.join(sorted(left_out))}.")
     return ds
+
+
+def _relabel(trial: Trial, shared: dict[str, Any]) -> None:
+    """Our own export keeps the labels that all results share in its metadata."""
+    trial.labels = shared | trial.labels
+    trial.identity |= {name: trial.labels.pop(name) for name in IDENTITY if name in trial.labels}
 
 
 def _check(number: int, result: Any) -> None:
@@ -129,4 +142,7 @@ def _measure(trial: Trial, measurement: dict[str, Any], seconds: float) -> None:
         trial.variables |= {"time": value * (_factor(unit) if unit else seconds), "timer": STATED}
     else:
         factor, units = in_si(str(unit)) if unit else KNOWN_UNITS.get(name, ("", 1.0))[::-1]
-        trial.extras[name, units] = value * factor
+        if name in NUMBERS and NUMBERS[name][0] == units and name not in BY_KERNEL_OR_SAMPLE:
+            trial.variables[name] = value * factor
+        else:
+            trial.extras[name, units] = value * factor

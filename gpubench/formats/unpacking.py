@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import os
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -47,14 +48,33 @@ def json_object(path: Path) -> dict[str, Any]:
     return document
 
 
-def _within(limit: int, path: Path, *, may_be_cut: bool) -> bytearray:
+def refuse_past(limit: int, path: Path, *, may_be_cut: bool = False) -> None:
+    """Keeps nothing, so that a small file cannot fill the memory before it is refused."""
     size = path.stat().st_size
-    # Counting first keeps a small file from filling the memory before it is refused.
-    if size <= limit < size * GREATEST_RATIO:
+    too_much = f"it unpacks to more than the limit of {limit:,} bytes"
+    if size <= limit < size * GREATEST_RATIO and _is_gzip(path):
+        if not may_be_cut and _stated_size(path) > limit:
+            raise ValueError(f"{too_much}, or else is cut short; split it, or copy it again")
         sizes = itertools.accumulate(map(len, _chunks(path, may_be_cut)))
         size = next((total for total in sizes if total > limit), size)
     if size > limit:
-        raise ValueError(f"it unpacks to more than the limit of {limit:,} bytes; split it")
+        raise ValueError(f"{too_much}; split it")
+
+
+def _is_gzip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == GZIP_SIGNATURE
+
+
+def _stated_size(path: Path) -> int:
+    """A whole gzip stream ends with its size, modulo 4 GiB."""
+    with path.open("rb") as file:
+        file.seek(-4, os.SEEK_END)
+        return int.from_bytes(file.read(), "little")
+
+
+def _within(limit: int, path: Path, *, may_be_cut: bool) -> bytearray:
+    refuse_past(limit, path, may_be_cut=may_be_cut)
     content = bytearray()
     for chunk in _chunks(path, may_be_cut):
         content += chunk
@@ -63,7 +83,7 @@ def _within(limit: int, path: Path, *, may_be_cut: bool) -> bytearray:
 
 def _chunks(path: Path, may_be_cut: bool = True) -> Iterator[bytes]:
     with path.open("rb") as file:
-        source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == GZIP_SIGNATURE else file
+        source = gzip.GzipFile(fileobj=file) if _is_gzip(path) else file
         try:
             while chunk := source.read1(CHUNK_BYTES):
                 yield chunk

@@ -69,7 +69,8 @@ def test_other_numbers_are_metrics_with_units_only_where_known(load):
 def test_it_has_the_variables_of_a_run_and_invents_none_of_them(load):
     ds, run = load(cache_text()), gb.run(saxpy(), {"WG": [32]}, device="cpu", protocol=QUICK)
     for name, variable in run.data_vars.items():
-        assert (ds[name].dtype, ds[name].attrs) == (variable.dtype, variable.attrs), name
+        attrs = variable.attrs | ({"long_name": "mean time"} if name == "time" else {})
+        assert (ds[name].dtype, ds[name].attrs) == (variable.dtype, attrs), name
     assert ds.WG.attrs == run.WG.attrs
     assert not ds.verified.any()
     assert set(ds.check.values) == {"none"}

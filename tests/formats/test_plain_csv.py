@@ -116,6 +116,28 @@ def test_an_unclear_file_is_refused_with_its_cause(load, text, options, complain
         load(text, **options)
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "32,2\n64,1\nTotal,3",
+        "32,2\n64,1\nFastest,1",
+        "32,2\n64,1\nSumme,3",
+        "32,2\n64,1\n,1.5",
+        "32,2\n64,1\nMeasured on Monday,",
+        "naive,2\ntiled,1\nTotal,3",
+        "naive,2\ntiled,1\nmean,1.5",
+    ],
+)
+def test_a_footer_under_one_parameter_is_refused(load, rows):
+    with pytest.raises(gb.GpubenchError, match=r"line 4 has .* a note or a total"):
+        load(f"WG,time_ms\n{rows}\n")
+
+
+@pytest.mark.parametrize("rows", ["32,2\n64,1\nauto,0.5", "sum,2\nmax,1\nmin,0.5"])
+def test_a_word_can_still_be_the_last_trials_value(load, rows):
+    assert load(f"WG,time_ms\n{rows}\n").time[2] == 0.0005
+
+
 def test_a_real_space_agrees_with_its_index(samples):
     facts = json.loads((samples / "spaces/index.json").read_text())["convolution_a100"]
     ds = gb.load(samples / "spaces/convolution_a100.csv.gz")
