@@ -39,8 +39,8 @@ def run(
 ) -> xr.Dataset:
     """Verify and time a workload at every point of `params`.
 
-    what: an application's or a dwarf's name, an Application or a Kernel; a list of them
-        (dimension `app`); or a dict of labelled versions (dimension `variant`).
+    what: an application's or a dwarf's name, an Application, a Kernel, a Function or a Command;
+        a list of them (dimension `app`); or a dict of labelled versions (dimension `variant`).
     params: a dict or a Space. Lists, ranges and 1-D arrays are swept; anything else is fixed.
     device: a Device, an id, part of a name, "cpu", "gpu" or "auto"; or a list of those.
     metrics: names of metrics or sets from `gb.metrics()`, or `Metric`s of your own.

@@ -7,16 +7,18 @@ from typing import Any
 
 from gpubench.model.application import Application
 from gpubench.model.calling import named
+from gpubench.model.command import Command
 from gpubench.model.errors import GpubenchError, unknown
 from gpubench.model.function import Function
 from gpubench.model.kernel import Kernel
 from gpubench.model.loan import Loan
 from gpubench.model.one_call import FunctionWorkload, OneCall
 from gpubench.model.one_launch import KernelWorkload, OneLaunch
+from gpubench.model.one_run import CommandWorkload, OneRun
 from gpubench.model.threads import THREADS
 from gpubench.model.workload import Workload
 
-Runnable = Application | Kernel | Function
+Runnable = Application | Kernel | Function | Command
 # The field that makes the inputs.
 MAKERS = {Kernel: "args", Function: "setup"}
 
@@ -34,6 +36,8 @@ def bound(
     if inputs:
         hint = f" Pass its arrays in {MAKERS[type(what)]}." if type(what) in MAKERS else ""
         raise GpubenchError(f"A {type(what).__name__} takes no inputs=.{hint}")
+    if isinstance(what, Command):
+        return CommandWorkload(OneRun(what, names), scales=scales)
     if loan:
         names = list(dict.fromkeys([*loan.lender.computed_names, *names]))
         what = _borrowing(what, loan, names)

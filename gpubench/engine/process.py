@@ -19,6 +19,7 @@ import cloudpickle
 
 from gpubench.engine.environment import surroundings
 from gpubench.measure import family
+from gpubench.measure.child import how_it_ended
 from gpubench.measure.phase import LAYOUT, Phase, PhaseClock
 from gpubench.measure.seat import ANYWHERE, Seat
 from gpubench.model.status import PointError, Status
@@ -160,9 +161,8 @@ class Worker:
         phase, _ = self._clock.read()
         self.close()
         code = self._process.returncode or 0
-        how = f"died of {_signal_name(-code)}" if code < 0 else f"exited with status {code}"
         printed = self._output.decode(errors="replace").strip()
-        message = f"The worker {how} while {phase}."
+        message = f"The worker {how_it_ended(code)} while {phase}."
         message += f" It printed:\n{printed}" if printed else ""
         status = Status.BUILD_FAILED if phase is Phase.BUILD else Status.CRASHED
         return (KilledFromOutside if -code in OUTSIDE_SIGNALS else PointError)(status, message)
@@ -187,8 +187,3 @@ class Worker:
             threading.Thread(target=self._process.wait, daemon=True).start()
         for resource in (self._selector, self._pipe, self._lifeline, self._printed, self._clock):
             resource.close()
-
-
-def _signal_name(number: int) -> str:
-    name = signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"
-    return f"{name} ({signal.strsignal(number)})"

@@ -187,6 +187,12 @@ def _entry(what: Runnable, workload: Workload, space: Space) -> Entry:
 
 def _check_names(workload: Workload) -> None:
     reserved = RESERVED | {metric.name for metric in workload.app.metrics}
+    for name in (metric.name for metric in workload.app.metrics if workload.hosted):
+        if name in RESERVED:
+            raise GpubenchError(
+                f"The results compute {name!r} themselves. Call the printed value something "
+                f"else, such as 'printed_{name}'."
+            )
     for parameter in workload.app.parameters:
         if parameter.name in reserved:
             raise GpubenchError(

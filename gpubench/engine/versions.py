@@ -11,11 +11,14 @@ from gpubench.applications.catalogue import PACKAGE
 from gpubench.engine.binding import MAKERS, bound
 from gpubench.model.application import Application
 from gpubench.model.calling import arguments_of
+from gpubench.model.command import Command
 from gpubench.model.fingerprint import fingerprint
 from gpubench.model.function import Function
 from gpubench.model.hosted import COUNTS, TOLERANCES
 from gpubench.model.kernel import Kernel
 from gpubench.model.loan import Loan
+from gpubench.model.one_run import RECORDED
+from gpubench.model.printed import Parser
 from gpubench.model.program import read_sources
 from gpubench.model.space import Space
 from gpubench.model.workload import Workload
@@ -98,11 +101,22 @@ def _inherit(version: Version, lead: Version) -> None:
         return
     if isinstance(what, Kernel) and not lead.has_reference and not lead.workload.hosted:
         return
-    is_usable = isinstance(what, Kernel) or not isinstance(theirs.reference, Kernel)
-    fields = {"reference": theirs.reference} if is_usable and not version.has_reference else {}
+    is_usable = not version.has_reference and _can_use(version, theirs.reference)
+    fields = {"reference": theirs.reference} if is_usable else {}
     names = (*COUNTS, *(TOLERANCES if fields else ()))
     version.what = dataclasses.replace(
         what, **fields, **_lacking(what, theirs, names, version.space.values)
+    )
+
+
+def _can_use(version: Version, reference: Any) -> bool:
+    what = version.what
+    if not isinstance(what, Command):
+        return isinstance(what, Kernel) or not isinstance(reference, Kernel)
+    parser = Parser(what.parse)
+    prints_a_result = parser.is_open or bool(set(parser.names) - set(RECORDED))
+    return prints_a_result and not (
+        reference and _unknown_arguments(reference, version.space.values)
     )
 
 
@@ -199,6 +213,10 @@ def _unknown_arguments(function: Any, names: Collection[str]) -> tuple[str, ...]
 
 def _unchecked(version: Version, lead: Version, *, shares_inputs: bool) -> str:
     start = f"{version.label!r} is not verified"
+    if shares_inputs and isinstance(version.what, Command):
+        return (
+            f"{start}: it lacks the parse= or the parameters for the reference of {lead.label!r}."
+        )
     if shares_inputs:
         return (
             f"{start}: the reference of {lead.label!r} is a Kernel, which only kernels can share. "

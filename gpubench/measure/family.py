@@ -4,12 +4,15 @@ import contextlib
 import ctypes
 import os
 import sys
+import time
 
 import psutil
 
 # Each process that a worker starts inherits this variable, with a value of that worker's own.
 MARK = "GPUBENCH_FAMILY"
 PR_SET_CHILD_SUBREAPER = 36
+# A killed process can sit in a GPU's driver for a while.
+REAP_SECONDS = 5.0
 
 
 def adopt_orphans() -> None:
@@ -40,8 +43,10 @@ def end_leftovers() -> None:
     with contextlib.suppress(ChildProcessError):
         os.waitpid(-1, os.WNOHANG)
         end_descendants(os.getpid())
-        while True:
-            os.waitpid(-1, 0)
+        give_up_at = time.monotonic() + REAP_SECONDS
+        while time.monotonic() < give_up_at:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                time.sleep(0.001)
 
 
 def _bears(process: psutil.Process, mark: str) -> bool:

@@ -1,38 +1,45 @@
 """Build, verify, sample, verify again: the measuring path for what needs no back end."""
 
+import resource
 import time
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 from gpubench.backends.runtime import Resources
 from gpubench.measure import sampling
 from gpubench.measure.call_arguments import Arguments
 from gpubench.measure.caller import Caller
+from gpubench.measure.family import adopt_orphans
 from gpubench.measure.link import Link, Task
 from gpubench.measure.performer import Performer
 from gpubench.measure.phase import Phase
 from gpubench.measure.probes.base import Invocation, Meter, Subject
 from gpubench.measure.problem import Problem
+from gpubench.measure.runner import Runner
 from gpubench.measure.seat import Seat
 from gpubench.model.application import Outputs
 from gpubench.model.device import Device
 from gpubench.model.labels import to_json
 from gpubench.model.one_call import FunctionWorkload
+from gpubench.model.one_run import CommandWorkload
 from gpubench.model.record import Record
 from gpubench.model.statistics import estimate
 from gpubench.model.status import PointError, Status, blamed_on
 from gpubench.model.workload import Workload
+
+NVIDIA_DRIVER = Path("/dev/nvidiactl")
 
 
 class HostBench:
     """Answers as `Bench` does, with the latest problem kept for the next point."""
 
     def __init__(self, link: Link, device: Device, seat: Seat) -> None:
-        from gpubench.measure.family import adopt_orphans  # other workers need not load psutil
-
         adopt_orphans()
+        # A crash would leave a core file in the user's folder.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
         self.link, self.device, self._seat = link, device, seat
         self.release()
 
@@ -41,9 +48,10 @@ class HostBench:
 
     def measure(self, workload: Workload, task: Task, record: Record) -> None:
         """Fill in `record`, or raise the `PointError` that ends the point."""
-        performer, problem = self._prepare(workload, task)
-        protocol, started = task.protocol, time.perf_counter()
-        _, timing = performer.first()
+        with self._saying_what_is_hidden():
+            performer, problem = self._prepare(workload, task)
+            protocol, started = task.protocol, time.perf_counter()
+            _, timing = performer.first()
         seconds = time.perf_counter() - started
         timed, floor = performer.sampler()
         if timing and not timing.fault and sampling.once_is_enough(seconds, protocol):
@@ -55,6 +63,17 @@ class HostBench:
         record.wall_time = estimate(performer.walls[-len(samples.times) :])
         problem.conclude(task.config, record)
         performer.conclude(record)
+
+    @contextmanager
+    def _saying_what_is_hidden(self) -> Iterator[None]:
+        try:
+            yield
+        except PointError as error:
+            is_hidden = self._seat.cards == "" and NVIDIA_DRIVER.exists()
+            if not is_hidden or error.status not in (Status.INVALID, Status.LAUNCH_FAILED):
+                raise
+            advice = "On the CPU it sees no GPU. If it needs one, give device='gpu'."
+            raise PointError(error.status, f"{error}\n{advice}", tainted=error.tainted) from error
 
     def compute(self, workload: Workload, task: Task) -> Outputs:
         return self._prepare(workload, task)[0].first()[0]
@@ -75,6 +94,8 @@ class HostBench:
             with blamed_on("Copying the arguments"):
                 self._held = key, problem, Arguments(problem.inputs)
         _, problem, arguments = self._held
+        if isinstance(workload, CommandWorkload):
+            return Runner(Path(self._seat.folder), workload, task, problem), problem
         assert isinstance(workload, FunctionWorkload)
         return Caller(self.link, workload, task, self.device, arguments, problem), problem
 

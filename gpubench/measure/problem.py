@@ -61,6 +61,10 @@ class Problem:
     def _compute_reference(self) -> Mapping[str, Any]:
         return self._judge.app.reference(self._parameters, self._judged)
 
+    @property
+    def expected_names(self) -> list[str]:
+        return list(self._reference)
+
     def verify(self, outputs: Outputs, config: Config, initial: Inputs | None = None) -> None:
         """Raise unless the outputs are right. Those that passed before pass without arithmetic.
 

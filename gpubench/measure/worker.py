@@ -1,21 +1,17 @@
 """The worker process: `python -m gpubench.measure.worker PIPE LIFELINE CLOCK`."""
 
-import fcntl
-import os
-import signal
 import sys
-import threading
 import time
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
 from gpubench.backends.registry import list_devices, open_device
 from gpubench.backends.runtime import Build, Runtime
 from gpubench.measure.bench import Bench
-from gpubench.measure.host_bench import HostBench
+from gpubench.measure.lifeline import Lifeline
 from gpubench.measure.link import Link, Task
 from gpubench.measure.phase import Phase, PhaseClock
 from gpubench.measure.probes.registry import probes
@@ -30,14 +26,17 @@ from gpubench.model.record import Record
 from gpubench.model.status import PointError, Status, blamed_on
 from gpubench.model.workload import Workload
 
+if TYPE_CHECKING:
+    from gpubench.measure.host_bench import HostBench
+
 
 class Requests:
     """What a supervisor can ask for, by method name."""
 
-    bench: Bench | HostBench
+    bench: "Bench | HostBench"
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, link: Link, lifeline: Lifeline) -> None:
+        self._link, self._lifeline = link, lifeline
         self._started = time.time()
         self._compiler: Runtime | None = None
         self._workloads: dict[str, Workload] = {}
@@ -47,7 +46,11 @@ class Requests:
 
     def open(self, device: Device, seat: Seat = ANYWHERE) -> None:
         seat.pin()
+        if seat.folder:
+            self._lifeline.tidy_first(seat.folder)
         if seat.tenant or device.backend == HOST:
+            from gpubench.measure.host_bench import HostBench  # other workers start sooner without
+
             self.bench = HostBench(self._link, device, seat)
         else:
             self.bench = Bench(self._link, device, seat.threads)
@@ -108,24 +111,18 @@ def _serve_one(link: Link, requests: Requests) -> Any:
         return getattr(requests, method)(*arguments)
 
 
-def _die_with_parent(lifeline: int) -> None:
-    if sys.platform == "linux":  # the system then does it, even while a reference holds the GIL
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-    os.read(lifeline, 1)  # returns only when the parent's end closes
-    os.killpg(0, signal.SIGKILL)
-
-
 def main(pipe: int, lifeline: int, clock: int) -> None:
-    threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
+    line = Lifeline(lifeline)
     link = Link(Connection(pipe), PhaseClock(clock))
-    requests = Requests(link)
-    while True:
-        try:
-            link.send("done", _serve_one(link, requests))
-        except PointError as error:
-            link.send("failed", (error.status, str(error), error.tainted))
+    requests = Requests(link, line)
+    try:
+        while True:
+            try:
+                link.send("done", _serve_one(link, requests))
+            except PointError as error:
+                link.send("failed", (error.status, str(error), error.tainted))
+    except ConnectionError:
+        line.wait()
 
 
 if __name__ == "__main__":

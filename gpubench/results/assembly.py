@@ -12,6 +12,7 @@ from gpubench.model.calling import evaluate
 from gpubench.model.device import Device
 from gpubench.model.labels import NOT_APPLICABLE
 from gpubench.model.metric import Metric
+from gpubench.model.printed import UNDECLARED, printed_metric
 from gpubench.model.protocol import Protocol
 from gpubench.model.record import Point, Record
 from gpubench.model.status import Status
@@ -48,7 +49,23 @@ def assemble(
         },
     )
     ds = ds.assign_coords(sample=np.arange(ds.sizes["sample"]))
-    return ds.assign(metric_variables(points, records, metrics, kernels))
+    ds = ds.assign(metric_variables(points, records, metrics, kernels))
+    return ds.assign(_undeclared(records, ds))
+
+
+def _undeclared(records: Sequence[Record], ds: xr.Dataset) -> dict[str, Any]:
+    """What a program's `parse` function gave without notice. A name that is taken gets a prefix."""
+    variables = {}
+    keys = (
+        key for record in records for key in record.readings.values if key.startswith(UNDECLARED)
+    )
+    for key in dict.fromkeys(keys):
+        name = key.removeprefix(UNDECLARED)
+        values = np.array([r.readings.values.get(key, np.nan) for r in records])
+        is_taken = name in ds.variables or name in schema.RESERVED
+        attributes = schema.metric_attributes(printed_metric(name))
+        variables[f"printed_{name}" if is_taken else name] = (TRIAL, values, attributes)
+    return variables
 
 
 def outcomes(records: Sequence[Record]) -> dict[str, np.ndarray]:

@@ -1,0 +1,208 @@
+"""A `Command` as an application."""
+
+import itertools
+import json
+import os
+import platform
+import re
+import shlex
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpubench.model import source_files
+from gpubench.model.application import Inputs
+from gpubench.model.calling import evaluate
+from gpubench.model.command import Command
+from gpubench.model.errors import GpubenchError, unknown
+from gpubench.model.hosted import COUNTS, Hosted, HostedWorkload, taken_by
+from gpubench.model.metric import Metric
+from gpubench.model.parameter import Config
+from gpubench.model.printed import TIME, Parser, printed_metric
+from gpubench.model.program import Program
+from gpubench.model.templates import fields_of, filled
+from gpubench.model.threads import POOL_VARIABLES, THREADS
+
+# Compilers and make read these without being told to.
+BUILD_VARIABLE = re.compile(r"CC|CXX|FC|NVCC|LDLIBS|CPATH|LIBRARY_PATH|(?!MAKE|MFLAGS)\w*FLAGS")
+CUDA_SIGN = re.compile(rb"libcuda(rt)?\.so")
+# These have variables of their own in every result.
+RECORDED = (TIME, *COUNTS)
+
+
+class OneRun(Hosted):
+    """A program makes its own inputs. `in_header` are the parameters that its header holds."""
+
+    given: Command
+
+    def __init__(self, command: Command, names: Collection[str]) -> None:
+        counts = (getattr(command, name) for name in COUNTS)
+        super().__init__(command, names, taken_by([command.reference, *counts], names))
+        self.environment = dict(command.env or {})
+        at_run_time = fields_of([*command.argv, *self.environment.values()], names)
+        self.in_header = _in_header(command, names, at_run_time)
+        in_build = fields_of((word for step in command.build_steps() for word in step), names)
+        self.used = sorted({*at_run_time, *in_build, *self.in_header})
+        self.used += sorted(taken_by([command.reference, command.defines], names))
+        self.metrics = printed_metrics(command)
+        _check_environment(self.environment, names)
+
+    def make_inputs(self, problem: Config, rng: np.random.Generator) -> Inputs:
+        return {}
+
+    def reference(self, problem: Config, inputs: Inputs) -> Mapping[str, Any]:
+        if self.given.reference is None:
+            return {}
+        answers = evaluate(self.given.reference, problem)
+        if not isinstance(answers, Mapping) or not answers:
+            raise GpubenchError(
+                f"The reference returned {answers!r:.80}. Return a dict by the names in parse=, "
+                "such as {'checksum': 42}."
+            )
+        return answers
+
+    def header(self, config: Config) -> str:
+        defines = evaluate(self.given.defines, config)
+        if not isinstance(defines, Mapping):
+            defines = {name: config[name] for name in self.in_header}
+        return Program("", defines).text().rpartition("#line")[0]
+
+
+class CommandWorkload(HostedWorkload):
+    """`folder` is the user's. `copied` lists what a build gets of it."""
+
+    app: OneRun
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        command = self.app.given
+        self.parser = Parser(command.parse)
+        self.is_built = bool(command.build or command.header)
+        self.folder = _existing(command.cwd or ".", "cwd")
+        if not self.folder.is_dir():
+            raise GpubenchError(f"cwd={command.cwd!r} is not a folder.")
+        is_copied = self.is_built and command.cwd is not None
+        self.copied = source_files.files_to_copy(self.folder) if is_copied else []
+        further = source_files.files_under(_existing(each, "sources") for each in command.sources)
+        self._revision = source_files.digest_of([*self.copied, *further])
+        self._digests: dict[tuple[str, ...], str] = {}
+        # A worker's own leads to the notebook's packages, which may be another Python's.
+        self.python_path = os.environ.get("PYTHONPATH")
+        self._inherited = {n: v for n, v in os.environ.items() if BUILD_VARIABLE.fullmatch(n)}
+        self._study([*self.copied, *further])
+
+    def _study(self, files: list[Path]) -> None:
+        command = self.app.given
+        lines = [list(map(str, words)) for words in (*command.build_steps(), command.argv)]
+        base = None if self.is_built else self.folder
+        named = [path for words in lines for path in source_files.files_named(words, base)]
+        words = {word for line in lines for word in line}
+        spelt_out = [path for path in named if str(path) in words or path.name in words]
+        code = source_files.quoted(dict.fromkeys([*files, *spelt_out]))
+        self.source = "\n".join([*(f"$ {shlex.join(line)}" for line in lines), code])
+        recipes = [path for path in [*files, *named] if _is_makefile(path)]
+        text = " ".join([*map(str, lines[:-1]), source_files.quoted(recipes)])
+        self._build_words = set(re.findall(r"\w+", text))
+        program = [] if self.is_built else source_files.files_named(lines[-1][:1], base)[:1]
+        self.uses_gpu = "nvcc" in self._build_words or any(map(_links_cuda, program))
+
+    def argv(self, config: Config) -> list[str]:
+        return [filled(word, config) for word in self.app.given.argv]
+
+    def environment(self, config: Config, *, building: bool = False) -> dict[str, str]:
+        """A variable with parameters costs builds, so it reaches only one that may read it."""
+        return {
+            name: filled(value, config)
+            for name, value in self.app.environment.items()
+            if not (building and fields_of([value], config))
+            or BUILD_VARIABLE.fullmatch(name)
+            or name in self._build_words
+        }
+
+    def recipe(self, config: Config) -> str:
+        command = self.app.given
+        steps = [[filled(word, config) for word in step] for step in command.build_steps()]
+        recipe = {
+            "steps": steps,
+            "header": self.app.header(config) if command.header else None,
+            "variables": self._inherited | self.environment(config, building=True),
+            "sources": [self._revision, *(self._digest(step, None) for step in steps)],
+        }
+        return json.dumps(recipe, sort_keys=True)
+
+    def revision(self, config: Config) -> str:
+        base = None if self.is_built else self.folder
+        return f"{base} {self._digest(self.argv(config), base)}"
+
+    def _digest(self, words: list[str], base: Path | None) -> str:
+        if (key := tuple(words)) not in self._digests:
+            self._digests[key] = source_files.digest_of(source_files.files_named(words, base))
+        return self._digests[key]
+
+    def platform(self) -> str:
+        return f"{platform.system()} {platform.release()}"
+
+    def grows(self) -> bool:
+        return THREADS.name in self.app.problem
+
+    def doubts(self) -> list[str]:
+        steps = [list(map(str, step)) for step in self.app.given.build_steps()]
+        elsewhere = [
+            f"`make -C {folder}` builds in that folder itself, where make may find an earlier "
+            f"build up to date. Give cwd={folder!r} instead, and each build gets a fresh copy."
+            for step in steps
+            for flag, folder in itertools.pairwise(step)
+            if step[0] == "make" and flag == "-C" and Path(folder).is_absolute()
+        ]
+        return [*self.unused(self.app.used, "no argument, variable or header"), *elsewhere]
+
+
+def _existing(path: Any, field: str) -> Path:
+    found = Path(path).expanduser().resolve()
+    if not found.exists():
+        raise GpubenchError(f"{field} names {found}, which does not exist. Check the path.")
+    return found
+
+
+def _is_makefile(path: Path) -> bool:
+    return path.name.lower() in source_files.CODE_NAMES or path.suffix in (".mk", ".sh", ".cmake")
+
+
+def _links_cuda(program: Path) -> bool:
+    is_readable = os.access(program, os.R_OK) and program.stat().st_size < source_files.MOST_BYTES
+    return is_readable and bool(CUDA_SIGN.search(program.read_bytes()))
+
+
+def _in_header(command: Command, names: Collection[str], at_run_time: set[str]) -> list[str]:
+    if command.header is None or callable(command.defines) or isinstance(command.defines, Mapping):
+        return []
+    if command.defines is None:
+        return [name for name in names if name not in {*at_run_time, THREADS.name}]
+    if not isinstance(command.defines, list | tuple):
+        raise GpubenchError(f"defines={command.defines!r} must be a list, a dict or a function.")
+    for name in set(command.defines) - set(names):
+        raise unknown("parameter in defines", name, names)
+    return list(command.defines)
+
+
+def printed_metrics(command: Command) -> list[Metric]:
+    parser = Parser(command.parse)
+    described = {metric.name: metric for metric in command.metrics}
+    for name, metric in described.items():
+        if metric.derive is None and not parser.is_open and name not in parser.names:
+            raise unknown("printed value", name, parser.names)
+    printed = {name: printed_metric(name) for name in parser.names if name not in RECORDED}
+    return list((printed | described).values())
+
+
+def _check_environment(environment: Mapping[str, Any], names: Collection[str]) -> None:
+    if environment.get("CUDA_VISIBLE_DEVICES"):
+        raise GpubenchError(
+            "env sets CUDA_VISIBLE_DEVICES, so results could name another card than the one that "
+            "ran. Choose it with device='cuda:1'."
+        )
+    for name in environment.keys() & POOL_VARIABLES if THREADS.name in names else ():
+        if name == "OMP_NUM_THREADS" and THREADS.name not in fields_of([environment[name]], names):
+            raise GpubenchError(f"env sets {name}, which `threads` sets too. Leave one out.")

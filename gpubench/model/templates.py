@@ -1,0 +1,57 @@
+"""Words with parameters in them, such as "-n={n}"."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gpubench.model.errors import GpubenchError
+from gpubench.model.labels import label
+
+FIELD = r"\{([A-Za-z_]\w*)(?::([<>^=+#.,\d]*[a-zA-Z%]?))?\}"
+# Other braces are text, as in JSON. Only a word that doubles its opening ones doubles the rest.
+PLAIN, ESCAPING = re.compile(FIELD), re.compile(r"\{\{|\}\}|" + FIELD)
+
+
+def _pattern(word: str) -> re.Pattern[str]:
+    return ESCAPING if "{{" in word else PLAIN
+
+
+def fields_of(words: Iterable[Any], names: Collection[str]) -> set[str]:
+    """The parameters that they use. Paths and numbers use none."""
+    found = set()
+    for word in (word for word in words if isinstance(word, str)):
+        for name in filter(None, (match[1] for match in _pattern(word).finditer(word))):
+            if name not in names:
+                raise GpubenchError(
+                    f"{word!r} uses {{{name}}}, which is not a parameter (those are: "
+                    f"{', '.join(names) or 'none'}). Add it, or write {{{{{name}}}}} for the "
+                    "braces themselves."
+                )
+            found.add(name)
+    return found
+
+
+def filled(word: Any, config: Mapping[str, Any]) -> str:
+    """In one pass, so that braces in a value stay text. Booleans become 0 and 1, as in macros."""
+
+    def replacement(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0][0]
+        try:
+            return format(_plain(config[match[1]]), match[2] or "")
+        except ValueError as error:
+            raise GpubenchError(f"Cannot fill in {match[0]} in {word!r}: {error}.") from error
+
+    text = _pattern(word).sub(replacement, word) if isinstance(word, str) else str(_plain(word))
+    if "\0" in text:
+        raise GpubenchError(f"{text!r} holds a NUL, which no program can be given.")
+    return text
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return int(value) if isinstance(value, bool | np.bool_) else label(value)
