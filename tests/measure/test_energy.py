@@ -398,6 +398,14 @@ def test_a_worker_reads_rapl_in_a_pass_after_the_timing(running, tmp_path):
     assert (ds.energy.units, ds.power.units, ds.temperature.units) == ("J", "W", "K")
 
 
+def test_a_function_that_holds_the_interpreter_is_measured(running):
+    running(ONE_PACKAGE)
+    total = gb.Function(lambda n: sum(range(n)), name="total")
+    ds = gb.run(total, {"n": 10**6}, device="cpu", metrics=["power", "busy_share"], protocol=BRIEF)
+    assert ds.power.item() == pytest.approx(100, rel=0.25)
+    assert 0.5 < ds.busy_share.item() <= 1
+
+
 def test_without_a_sensor_the_run_goes_on(powercap):
     with pytest.warns(gb.GpubenchWarning, match="no RAPL counters") as caught:
         ds = gb.run(saxpy(), device="cpu", metrics=["energy"], protocol=BRIEF)
