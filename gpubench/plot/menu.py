@@ -10,6 +10,10 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from gpubench.model.errors import unknown
+from gpubench.plot.aiwc_entropy import entropy
+from gpubench.plot.aiwc_misses import misses
+from gpubench.plot.aiwc_radar import radar
+from gpubench.plot.aiwc_similarity import similarity
 from gpubench.plot.breakdown import breakdown
 from gpubench.plot.convergence import convergence
 from gpubench.plot.distribution import distribution
@@ -80,3 +84,7 @@ class Plots(_Numbers):
     heatmap = _method(heatmap)
     importance = _method(importance)
     pareto = _method(pareto)
+    radar = _method(radar)
+    entropy = _method(entropy)
+    similarity = _method(similarity)
+    misses = _method(misses)

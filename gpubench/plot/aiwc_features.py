@@ -1,0 +1,90 @@
+"""The AIWC metrics that figures compare, as a row for each kernel or for each solve."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from gpubench.model.errors import GpubenchError
+from gpubench.results import schema
+from gpubench.results.points import KERNEL, Points, counted, failures, is_ok, points
+
+PREFIX, ESTIMATED = "aiwc_", "aiwc_estimated"
+
+
+@dataclass(frozen=True)
+class Feature:
+    """`reach` is a value that few kernels pass. A count is compared by its logarithm."""
+
+    label: str
+    reach: float
+    is_count: bool = False
+
+    def scaled(self, values: np.ndarray | float) -> np.ndarray:
+        return np.log1p(values) if self.is_count else np.asarray(values)
+
+
+# Compute, parallelism, memory and control, in that order.
+FEATURES = {
+    "aiwc_opcodes_90": Feature("opcodes", 16),
+    "aiwc_simd_width_mean": Feature("SIMD width", 16, is_count=True),
+    "aiwc_work_items": Feature("work-items", 1e6, is_count=True),
+    "aiwc_itb_median": Feature("instructions to a barrier", 1e5, is_count=True),
+    "aiwc_footprint": Feature("footprint", 1e6, is_count=True),
+    "aiwc_resource_pressure": Feature("accesses per work-item", 1e4, is_count=True),
+    "aiwc_address_entropy": Feature("address entropy", 20),
+    "aiwc_spatial_locality_sum": Feature("spatial locality", 11),
+    "aiwc_local_share": Feature("local memory share", 1),
+    "aiwc_branches_90": Feature("branching lines", 10),
+    "aiwc_branch_entropy_linear": Feature("branch entropy", 1),
+}
+
+
+def characterised(ds: xr.Dataset, metrics: Sequence[str], kernels: bool | None) -> Points:
+    """The rows that have some of `metrics`, with a column for each that the results hold.
+
+    Without `kernels`, one application is shown by kernel, and several by their whole solves.
+    """
+    schema.check_is_result(ds)
+    if kernels not in (None, True, False):
+        raise GpubenchError(f"kernels={kernels!r} must be True, False or None.")
+    held = [name for name in metrics if name in ds]
+    if not held:
+        raise GpubenchError(f"These results have no {metrics[0]}. Run with metrics=['aiwc'].")
+    if kernels is None:
+        kernels = len(set(ds["app"].values.ravel().tolist())) == 1
+    if kernels and KERNEL in ds.dims and all(f"kernel_{name}" in ds for name in held):
+        # Rows are made for the kernels that have the first, so it must be one that a sample gives.
+        held.sort(key=lambda name: -int(ds[f"kernel_{name}"].count()))
+        found = points(ds, [f"kernel_{name}" for name in held])
+        rows = found.rows.rename(columns={f"kernel_{name}": name for name in held})
+    else:
+        found = points(ds, held)
+        rows = found.rows
+    has_values = is_ok(rows) & rows[held].notna().any(axis=1)
+    if not has_values.any():
+        raise GpubenchError(f"No point has {held[0]}. {_why(ds, held[0])}")
+    lacking = int((is_ok(rows) & ~has_values).sum())
+    return replace(found, rows=rows[has_values].reset_index(drop=True)).noting(
+        "Some values are estimated from a sample." * bool(ESTIMATED in ds and ds[ESTIMATED].any()),
+        f"Not characterised: {counted(lacking)}." * bool(lacking),
+        failures(rows, found.varying),
+    )
+
+
+def complete(found: Points, metrics: Sequence[str]) -> tuple[Points, list[str]]:
+    """Those of `metrics` that every row has: a gap must not be drawn as a zero."""
+    rows: pd.DataFrame = found.rows
+    held = [name for name in metrics if name in rows]
+    whole = [name for name in held if rows[name].notna().all()]
+    gaps = ", ".join(name for name in held if name not in whole)
+    return found.noting(f"Left out, since some lack it: {gaps}." * bool(gaps)), whole
+
+
+def _why(ds: xr.Dataset, name: str) -> str:
+    texts = (
+        ds[n].values.ravel().tolist() for n in (name + schema.REASON_SUFFIX, "message") if n in ds
+    )
+    return next((str(text) for each in texts for text in each if text), "")

@@ -1,0 +1,130 @@
+"""Miss ratios against the size of the problem, with the caches marked."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+from matplotlib import ticker
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gpubench.model.errors import GpubenchError, unknown
+from gpubench.plot import canvas
+from gpubench.plot.lines import styles_of
+from gpubench.results import schema
+from gpubench.results.curves import LINE, scaling_curves
+from gpubench.results.points import failures, is_ok
+
+RATIOS = {
+    "L1": "L1_data_cache_miss_ratio",
+    "L2": "L2_data_cache_miss_ratio",
+    "L3": "L3_total_cache_miss_ratio",
+}
+SIMULATED = "simulated_"
+# A ratio of 0 must have a place, so the scale is linear up to here and logarithmic above.
+LINEAR_UP_TO = 1e-3
+READING = "A point is left out where no request reached the level."
+
+
+def misses(ds: xr.Dataset, level: str | None = None, *, ax: Axes | None = None) -> Figure:
+    """Each cache level's misses per request against `footprint`, simulated and counted.
+
+    `level` chooses "L1", "L2" or "L3" alone.
+    """
+    schema.check_is_result(ds)
+    if level is not None and level not in list(RATIOS):
+        raise unknown("cache level", level, RATIOS)
+    wanted = [
+        (prefix, each) for prefix in (SIMULATED, "") for each in ([level] if level else RATIOS)
+    ]
+    held = [(prefix, each) for prefix, each in wanted if prefix + RATIOS[each] in ds]
+    if not held:
+        raise GpubenchError(
+            f"These results have no {RATIOS[level or 'L1']}. Run with that metric, or with "
+            "metrics=['simulated_cache']."
+        )
+    # A machine with no counters still has their variables, full of gaps.
+    shown = [
+        (p, each) for p, each in held if any(ds[p + RATIOS[e]].count() for q, e in held if q == p)
+    ]
+    shown = shown or held[:1]
+    columns = len({each for _, each in shown})
+    figure, axes = canvas.panels(len(shown), ax, columns=columns, each=(3.6, 3.4))
+    keys: dict[str, Artist] = {}
+    for panel, (prefix, each) in zip(axes, shown, strict=True):
+        name = prefix + RATIOS[each]
+        found = scaling_curves(ds, "footprint", name, one_panel=True).points
+        styles, title = styles_of(found.rows), f"{each}, {'simulated' if prefix else 'counted'}"
+        rows = found.rows[is_ok(found.rows) & (found.rows["footprint"] > 0)]
+        if rows[name].notna().any():
+            _draw(panel, rows, name, styles, _caches(ds, bool(prefix)), each)
+            panel.set_title(title, loc="left", fontsize=10.5, color=canvas.INK)
+            keys |= {line: canvas.key(**style) for line, style in styles.items() if line}
+        else:
+            canvas.say(panel, title, _why_empty(ds, name))
+    if ax is None:
+        caption = [READING, failures(found.rows, found.varying), *found.notes]
+        canvas.heading(figure, _title(found.rows), " ".join(filter(None, caption)))
+    canvas.legend(figure, ax, keys)
+    return figure
+
+
+def _title(rows: pd.DataFrame) -> str:
+    """No device is named, since a simulated cache need not be the device's."""
+    app = f" of {rows['app'].iloc[0]}" if rows["app"].nunique() == 1 else ""
+    modes = set(rows.get("cache", ()))
+    return f"Miss ratios{app}" + (f", {modes.pop()} caches" if len(modes) == 1 else "")
+
+
+def _why_empty(ds: xr.Dataset, name: str) -> str:
+    requests = name.replace("miss_ratio", "requests")
+    if ds[name].count():
+        return "No point has a footprint to be drawn against."
+    if requests in ds and (ds[requests] == 0).any():
+        return "No request reached this level."
+    reasons = _texts(ds, name + schema.REASON_SUFFIX)
+    return f"No point has this ratio. {reasons[0] if reasons else ''}"
+
+
+def _texts(ds: xr.Dataset, name: str) -> list[str]:
+    values = ds[name].values.ravel().tolist() if name in ds.data_vars else []
+    return list(dict.fromkeys(text for text in values if isinstance(text, str) and text))
+
+
+def _caches(ds: xr.Dataset, is_simulated: bool) -> set[tuple[str, float]]:
+    if not is_simulated:
+        return {pair for text in _texts(ds, "cache_sizes") for pair in json.loads(text).items()}
+    listed = (json.loads(text)["caches"] for text in _texts(ds, "simulated_geometry"))
+    return {(f"L{n}", size) for caches in listed for n, (size, _) in enumerate(caches, 1)}
+
+
+def _draw(
+    ax: Axes,
+    rows: pd.DataFrame,
+    name: str,
+    styles: Mapping[str, Mapping[str, Any]],
+    caches: set[tuple[str, float]],
+    level: str,
+) -> None:
+    for line, style in styles.items():
+        own = rows[rows[LINE] == line].sort_values("footprint")
+        ax.plot(own["footprint"], own[name], ms=6, clip_on=False, zorder=3, **style)
+    sizes = [*rows["footprint"], *(size for each, size in caches if each == level)]
+    low, high = min(sizes) / 2, max(sizes) * 2
+    ax.set(xscale="log", xlim=(low, high))
+    ax.set_yscale("symlog", linthresh=LINEAR_UP_TO, linscale=0.5)
+    ax.set_ylim(-LINEAR_UP_TO / 4, 2.5 * max(1, rows[name].max()))
+    ax.set_yticks([0, 1e-3, 1e-2, 1e-1, 1], ["0", "0.1%", "1%", "10%", "100%"])
+    ax.yaxis.set_minor_locator(ticker.NullLocator())
+    canvas.label_with_units(ax.xaxis, "B")
+    ax.set_xlabel("size of the buffers", color=canvas.INK)
+    ax.set_ylabel("misses per request", color=canvas.INK)
+    place: dict[str, Any] = {"xycoords": ("data", "axes fraction"), "textcoords": "offset points"}
+    for each, size in sorted(cache for cache in caches if low <= cache[1] <= high):
+        colour, dashes = (canvas.INK, "--") if each == level else (canvas.MUTED, ":")
+        ax.axvline(size, color=colour, linestyle=dashes, linewidth=1, zorder=2)
+        style = {"ha": "right", "va": "top", "size": 8, "color": canvas.FAINT}
+        ax.annotate(canvas.plain(each), (size, 1), (-3, 0), **style, **place)
