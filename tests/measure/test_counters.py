@@ -431,3 +431,11 @@ def test_a_real_function_is_counted_in_its_threads():
     function = gb.Function(touch)
     ds = gb.run(function, {"pages": [100, 400]}, device="cpu", metrics=["software"], protocol=BRIEF)
     assert ds.page_faults.values.ravel() == pytest.approx([100, 400], abs=15)
+
+
+def test_a_real_program_is_counted_with_its_children():
+    copy = gb.Command(["sh", "-c", "dd if=/dev/zero of=/dev/null bs={size} count=1; true"])
+    sizes = {"size": [mmap.PAGESIZE, 301 * mmap.PAGESIZE]}
+    ds = gb.run(copy, sizes, device="cpu", metrics=["software"], protocol=BRIEF)
+    assert np.diff(ds.page_faults.values.ravel()).item() == pytest.approx(300, abs=30)
+    assert ds.counter_method.values.ravel()[0].startswith("the program and its children")

@@ -398,10 +398,12 @@ def test_a_worker_reads_rapl_in_a_pass_after_the_timing(running, tmp_path):
     assert (ds.energy.units, ds.power.units, ds.temperature.units) == ("J", "W", "K")
 
 
-def test_a_function_that_holds_the_interpreter_is_measured(running):
+@pytest.mark.parametrize("kind", ["function", "program"])
+def test_functions_and_programs_are_measured_too(running, kind):
     running(ONE_PACKAGE)
-    total = gb.Function(lambda n: sum(range(n)), name="total")
-    ds = gb.run(total, {"n": 10**6}, device="cpu", metrics=["power", "busy_share"], protocol=BRIEF)
+    holds_the_interpreter = gb.Function(lambda: sum(range(10**6)), name="total")
+    what = holds_the_interpreter if kind == "function" else gb.Command(["sleep", "0.05"])
+    ds = gb.run(what, device="cpu", metrics=["power", "busy_share"], protocol=BRIEF)
     assert ds.power.item() == pytest.approx(100, rel=0.25)
     assert 0.5 < ds.busy_share.item() <= 1
 
