@@ -48,6 +48,14 @@ def floyd_warshall_study(device, sizes, store):
     return gb.run("floyd_warshall", space, device=device, protocol=protocol, store=store)
 
 
+def beamformer_sweep(device, sizes, store):
+    """beanfarmer's defaults, over antennas and beams, on 4 of its 100 chunks of time."""
+    params = {"nantennas": [32, 64, 128], "nbeams": [32, 128, 512, 2048], "nchunks": 4}
+    params["variant"] = ["baseline", "dp4a", "tensor"]
+    protocol = gb.Protocol(budget=0.1)
+    return gb.run("beamformer", params, device=device, protocol=protocol, store=store)
+
+
 def counters(device, sizes, store):
     """Energy and counters, as a list of trials."""
     options = {"device": device, "metrics": ["energy", "counters", "resources"], "store": store}
@@ -63,7 +71,14 @@ def counters(device, sizes, store):
 
 RECORDINGS = {
     each.__name__: each
-    for each in (suite, floyd_warshall, floyd_warshall_study, beamformer, counters)
+    for each in (
+        suite,
+        floyd_warshall,
+        floyd_warshall_study,
+        beamformer,
+        beamformer_sweep,
+        counters,
+    )
 }
 
 if __name__ == "__main__":
