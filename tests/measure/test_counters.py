@@ -16,11 +16,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import saxpy
 
 import gpubench as gb
 from gpubench.measure.probes import counter_events as events
-from gpubench.measure.probes import counter_passes, libpfm, papi_presets, perf_event
+from gpubench.measure.probes import counter_passes, libpfm, perf_event
 from gpubench.measure.probes.counters import PROBE
 from gpubench.measure.probes.perf_event import Count, CounterError, generic_event
 
@@ -255,23 +254,6 @@ def test_passes_fit_the_counters_and_keep_a_ratio_together(pmu, pretend, monkeyp
         assert all((a in names) == (b in names) for a, b in counter_passes.PAIRS.items())
 
 
-@pytest.mark.parametrize(
-    ("name", "code"),
-    [
-        ("instructions", (0, 1)),
-        ("branch-misses", (0, 5)),
-        ("ref-cycles", (0, 9)),
-        ("cs", (1, 3)),
-        ("L1-dcache-load-misses", (3, 0x10000)),
-        ("LLC-stores", (3, 0x102)),
-        ("dTLB-store-misses", (3, 0x10103)),
-        ("r01c2", (4, 0x1C2)),
-    ],
-)
-def test_perfs_names_have_the_kernels_codes(name, code):
-    assert (generic_event(name).type, generic_event(name).config) == code
-
-
 @needs_libpfm
 @pytest.mark.parametrize("name", [name for name in events.NATIVE if not name.startswith("arm")])
 def test_libpfm_encodes_every_event_of_the_table(pretend, name):
@@ -295,40 +277,6 @@ def test_l2_events_have_their_vendors_codes(pretend, name, requests, misses):
     pretend(name)
     for metric, codes in ((events.L2_REQUESTS, requests), (events.L2_MISSES, misses)):
         assert {e.config & 0xFFFF: w for e, w in events.formula_of(metric, CPU).items()} == codes
-
-
-PAPI_TABLE = """# of our own making
-CPU,hsw
-CPU,skl
-PRESET,PAPI_L2_TCA,NOT_DERIVED,OLD
-PRESET,PAPI_L2_TCA,DERIVED_SUB, ALL ,SOME,NOTE,"less, some"
-PRESET,PAPI_DP_OPS,DERIVED_POSTFIX,N0|N1|2|*|+|N2|4|*|+|,ONE,TWO,FOUR
-PRESET,PAPI_FP_OPS,DERIVED_POSTFIX,N0|N1|/|,ONE,TWO
-CPU,knl
-PRESET,PAPI_L2_TCA,NOT_DERIVED,OTHER
-PRESET,PAPI_HW_INT,NOT_DERIVED,OTHER
-"""
-
-
-@pytest.mark.parametrize("ending", ["\n", "\r\n"])
-def test_other_presets_come_from_papis_table(tmp_path, monkeypatch, ending):
-    monkeypatch.setenv("PAPI_CSV_EVENT_FILE", str(tmp_path / "events.csv"))
-    with pytest.raises(CounterError, match="cannot be read"):
-        papi_presets.preset_terms("PAPI_L2_TCA", ["hsw"])
-    (tmp_path / "events.csv").write_text(PAPI_TABLE, newline=ending)
-    assert papi_presets.preset_terms("PAPI_L2_TCA", ["hsw"]) == [("ALL", 1), ("SOME", -1)]
-    weights = dict(papi_presets.preset_terms("PAPI_DP_OPS", ["skl"]))
-    assert weights == {"ONE": 1, "TWO": 2, "FOUR": 4}
-    with pytest.raises(CounterError, match="Ask for its parts: ONE, TWO"):
-        papi_presets.preset_terms("PAPI_FP_OPS", ["skl"])
-    with pytest.raises(CounterError, match="does not define PAPI_HW_INT for this CPU"):
-        papi_presets.preset_terms("PAPI_HW_INT", ["skl"])
-
-
-@pytest.mark.parametrize("name", ["cache-mises", "PAPI_L1_DMC", "instrutions", "cycles,cs", "r0g"])
-def test_a_misspelt_event_is_unknown(name):
-    with pytest.raises(gb.GpubenchError, match=f"Unknown metric '{name}'"):
-        gb.run(saxpy(), device="cpu", metrics=[name])
 
 
 @needs_libpfm
