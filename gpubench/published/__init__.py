@@ -1,0 +1,21 @@
+"""Other people's published data, and a module for each study that analyses it."""
+
+import importlib
+from typing import Any
+
+from gpubench.published.fetching import fetch, sources
+
+# Each is imported when first used.
+_STUDIES: tuple[str, ...] = ()
+
+__all__ = ["fetch", "sources", *_STUDIES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _STUDIES:
+        raise AttributeError(f"module 'gpubench.published' has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
