@@ -104,7 +104,9 @@ def _rows(run: Run) -> list[dict[str, Any]]:
         row |= {f"aiwc_{name}": short(launch.values.get(name, math.nan)) for name in DESCRIPTIONS}
         for name in TRANSFERS.values():
             row[name] = None if run.transfers is None else untold.pop((launch.kernel, name), 0)
-        row["itb"] = sorted(launch.itb.items()) if launch.itb else None
+        stretches = sorted(launch.itb.items()) if launch.itb else None
+        row["itb"] = None if "itb_max" in launch.doubts else stretches
+        row |= {"reported_itb": stretches} if "itb_max" in differing else {}
         own = launch.values | launch.reported
         rows.append(row | {f"reported_{n}": short(own.get(n, math.nan)) for n in reported})
     return rows

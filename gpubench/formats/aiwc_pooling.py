@@ -19,7 +19,6 @@ MEANS = {
     "resource_pressure": "work_items",
     "work_group_size": "work_groups",
     "simd_width_mean": "instructions",
-    "granularity": "work_items",
     "barriers_per_instruction": "instructions",
     "instructions_per_operand": "operand_sum",
     **{name: "work_groups" for name in DESCRIPTIONS if name.startswith("spatial_locality")},
@@ -34,6 +33,7 @@ def pooled(launches: Sequence[Launch]) -> Values:
     columns = {name: [launch.values[name] for launch in launches] for name in shared}
     values = {name: math.fsum(columns[name]) for name in SUMS if name in shared}
     values |= {name: pick(columns[name]) for name, pick in EXTREMES.items() if name in shared}
+    values["granularity"] = 1 / values["work_items"]
     for name, over in MEANS.items():
         if name in shared and values.get(over):
             values[name] = _mean(columns[name], columns[over])

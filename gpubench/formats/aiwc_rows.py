@@ -85,6 +85,7 @@ PART_OF_THE_ACCESSES = (
     "same addresses"
 )
 ACROSS_GROUPS = "in 2018 AIWC ran each branch's history on from one work-group into the next"
+ONE_OFF = "in 2018 AIWC charged a barrier to the next work-item, which can put this out by one"
 COLLIDING = "AIWC gives local and global memory the same addresses"
 MIXED = "where a kernel has barriers, AIWC mixes up the instructions of its work-items"
 UNCOUNTED = "since 2021 AIWC counts no barriers, and this kernel may have some"
@@ -104,6 +105,8 @@ def corrected_2018(given: Values) -> tuple[Values, dict[str, str]]:
     if given.get("simd_width_max") == 1:
         values["operand_sum"] = instructions  # the file rounds it to six digits
     doubts = _named(given, OF_ADDRESSES, PART_OF_THE_ACCESSES)
+    if given.get("barriers") != 0:
+        doubts |= _named(given, ("itb_",), ONE_OFF)
     return values, doubts | _named(given, ("branch_entropy",), ACROSS_GROUPS)
 
 

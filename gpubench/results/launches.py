@@ -16,7 +16,8 @@ from gpubench.results.layout import distinguishing, to_trials
 NOTE = "aiwc_launches"
 NEWEST_VERSION = 1  # see measure/probes/aiwc_note.py
 MAX_UNPACKED_BYTES = 1 << 28
-NOT_NUMBERS = ("launch", "kernel", "invocation", "aiwc_estimated", "itb")
+HISTOGRAMS = ("itb", "reported_itb")
+NOT_NUMBERS = ("launch", "kernel", "invocation", "aiwc_estimated", *HISTOGRAMS)
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def launches(ds: xr.Dataset) -> pd.DataFrame:
 def characterised(trials: xr.Dataset) -> list[Characterised]:
     notes = trials[NOTE].values.tolist() if NOTE in trials else []
     points = [
-        Characterised(index, _rows(note))
+        Characterised(index, rows_in(note))
         for index, note in enumerate(notes)
         if isinstance(note, str) and note
     ]
@@ -55,7 +56,7 @@ def characterised(trials: xr.Dataset) -> list[Characterised]:
     return points
 
 
-def _rows(note: str) -> list[dict[str, Any]]:
+def rows_in(note: str) -> list[dict[str, Any]]:
     try:
         content = json.loads(note)
         if content["version"] > NEWEST_VERSION:
@@ -65,7 +66,7 @@ def _rows(note: str) -> list[dict[str, Any]]:
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         rows.sort(key=lambda row: (row["launch"] or 0, row["kernel"], row["invocation"]))
         for row in rows:
-            row["itb"] = None if row["itb"] is None else dict(row["itb"])
+            row |= {name: dict(row[name]) for name in HISTOGRAMS if row.get(name) is not None}
         simulated = int(content["simulated"])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, zlib.error) as error:
         raise GpubenchError(f"{NOTE} is damaged ({error}). Run the point again.") from error

@@ -80,7 +80,8 @@ public:
     {
         groupsLeft = sample(pendingGroups(launch));
         groupsRun = groupsLeft;
-        launchBegin(launch);
+        if (groupsRun)  // a launch over no work-items is none
+            launchBegin(launch);
     }
 
     void workGroupComplete(const oclgrind::WorkGroup* group) final
@@ -101,6 +102,8 @@ public:
         // After a fatal error Oclgrind drops the rest of the launch, and carries on.
         if (groupsLeft)
             return tell("abandoned");
+        if (!groupsRun)
+            return;
         launchEnd(launch);
         tell("launches");
     }

@@ -104,6 +104,9 @@ def _environment(install: Install, given: Mapping[str, str]) -> dict[str, str]:
     }
     if any(install.headers.glob("*.pch")):
         kept["OCLGRIND_PCH_DIR"] = str(install.headers)
+    if install.driver.parent == install.library.parent:  # as Oclgrind's own launcher does
+        folders = (kept.get("LD_LIBRARY_PATH"), str(install.library.parent))
+        kept["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
     return kept | {
         # Some loaders read the first and some the second. One that reads both lists it twice.
         "OCL_ICD_VENDORS": str(install.driver),

@@ -59,7 +59,7 @@ class Observation:
 
 def observe(subject: Subject, plugin: str, env: Mapping[str, str] | None = None) -> Observation:
     simulation = subject.protocol.simulation or Simulation()
-    settings = {**(env or {})}
+    settings = limits_of(subject.device) | dict(env or {})
     if not isinstance(subject, KernelSubject):
         if simulation.groups or simulation.launches:
             raise _refusal(
@@ -74,7 +74,7 @@ def observe(subject: Subject, plugin: str, env: Mapping[str, str] | None = None)
     if real.depends_on_ptx:
         raise _refusal(NO_PTX)
     try:
-        return _of_kernels(subject, real, plugin, limits_of(subject.device) | settings, simulation)
+        return _of_kernels(subject, real, plugin, settings, simulation)
     except PointError as error:
         if ASSEMBLY.search(real.build.text) and not error.tainted:
             raise _refusal(f"{NO_PTX} {error}") from error
