@@ -7,7 +7,7 @@ import gpubench as gb
 CASES = {
     "stream, 2^23": ("stream", {"n": 1 << 23}),
     "gemm, huge": ("gemm", {"problem_size": "huge"}),
-    "floyd_warshall, large": ("floyd_warshall", {"problem_size": "large"}),
+    "lud, large": ("lud", {"problem_size": "large"}),
 }
 
 if __name__ == "__main__":

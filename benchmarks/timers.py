@@ -25,10 +25,10 @@ __kernel void chase(__global int *end, __global const int *next, int hops) {
     *end = at;
 }
 """
-NANOSECONDS = (1_000, 10_000, 100_000)
+NANOSECONDS = [1_000, 10_000, 100_000]
 LAUNCHES = 500
 LINE_WORDS = 32
-MEBIBYTES = (8, 128)  # well inside the L2 of any recent card, and well beyond
+MEBIBYTES = [8, 128]  # well inside the L2 of any recent card, and well beyond
 
 
 def ours() -> dict[str, list[float]]:
@@ -76,7 +76,7 @@ def chain(mebibytes: int) -> list:
     return [gb.Out(np.ones(1, np.int32)), gb.In(following), np.int32(lines)]
 
 
-def latencies() -> None:
+def latencies(devices: list[str]) -> None:
     kernel = gb.Kernel(
         CHASE,
         "chase",
@@ -86,7 +86,7 @@ def latencies() -> None:
         operations=lambda mebibytes: (mebibytes << 20) // (4 * LINE_WORDS),
     )
     print(f"\nNanoseconds for a dependent load, over {MEBIBYTES} MiB")
-    for device in ("opencl", "cuda"):
+    for device in devices:
         for cache in ("warm", "cold"):
             protocol = gb.Protocol(cache=cache, samples=2, warmup=0)
             ds = gb.run(kernel, {"mebibytes": MEBIBYTES}, device=device, protocol=protocol)
@@ -99,4 +99,4 @@ if __name__ == "__main__":
     for name, times in rows.items():
         gaps = np.subtract(times, rows["CUPTI"])
         print(f"{name:32}", *(f"{t:8.2f} ({g:+.2f})" for t, g in zip(times, gaps, strict=True)))
-    latencies()
+    latencies(["opencl", "cuda"])

@@ -36,6 +36,7 @@ def apart_from_the_user(tmp_path_factory):
     """Tests have remembered configurations of their own, and device locks too: none is timed."""
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as locks:
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        patch.setenv("GPUBENCH_OFFLINE", "1")
         patch.setenv("TMPDIR", locks)
         patch.setattr(tempfile, "tempdir", locks)
         yield

@@ -107,9 +107,7 @@ def test_cards_are_told_apart_by_address_whatever_their_order(cards, order):
     assert clocks == [1e6, 2e6, 3e6, 4e6]
 
 
-def test_a_slot_that_drivers_number_differently_matters_only_on_a_shared_bus(cards):
-    cards({"pci": [0, 0, 6]}, {})
-    assert not energy.PROBE.obstacles(card("pci-0000-00-00"), ["energy"])
+def test_a_card_at_another_address_is_never_read_instead(cards):
     cards({"pci": [0, 0, 6]}, {"pci": [0, 0, 7]})
     reason = energy.PROBE.obstacles(card("pci-0000-00-00"), ["energy"])["energy"]
     assert "no card at the device's PCI address 0000:00:00; it has 0000:00:06, 0000:00:07" in reason

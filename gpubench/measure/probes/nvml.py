@@ -119,10 +119,6 @@ def _handle_at(nvml: Any, address: tuple[int, ...]) -> Any:
         raise SensorError(message) from error
     if address in cards:
         return cards[address]
-    # Drivers disagree on how to number the slot, which matters only if cards share a bus.
-    on_bus = [handle for at, handle in cards.items() if at[:2] == address[:2]]
-    if len(on_bus) == 1:
-        return on_bus[0]
     raise SensorError(
         f"NVML has no card at the device's PCI address {_written(address)}; it has "
         f"{', '.join(map(_written, cards)) or 'none'}. Check that nvidia-smi lists the card."
