@@ -35,8 +35,8 @@ class Accessor:
     ) -> str | bytes | None:
         """Write a file, whole or not at all. Without a path, return what it would hold.
 
-        format: "csv", "markdown", "latex", "text", "benchdnn", "beanfarmer", "chrono" or "t4".
-            By default the path's suffix decides, and without a path it is "csv".
+        format: "csv", "markdown", "latex", "text", "benchdnn", "beanfarmer", "chrono", "t4" or
+            "aiwc". By default the path's suffix decides, and without a path it is "csv".
         """
         from gpubench.formats.exports.catalogue import export
 

@@ -62,7 +62,10 @@ def own_labels(ds: xr.Dataset) -> list[str]:
 
 
 def unswept_tuning(ds: xr.Dataset) -> list[str]:
+    """Values that set a dict's versions apart count as swept."""
     swept = identifying_labels(ds)
+    if "variant" in own_labels(ds):
+        swept += [name for name in schema.label_names(ds) if "variant" in ds[name].dims]
     tuning = [n for n in schema.label_names(ds) if ds[n].attrs.get("role") == "tuning"]
     return [name for name in tuning if name not in swept]
 

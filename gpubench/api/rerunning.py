@@ -165,8 +165,15 @@ def _traced(
     for name, text in zip(trials["variant"].values, trials["parameters"].values, strict=True):
         resolved = from_json(text)
         origins.append(by_values[name, *(resolved.get(n) for n in versions[name][0].asked)])
-    trials = trials.drop_vars("variant")
-    return trials.rename(app_variant="variant") if "app_variant" in trials else trials, origins
+    return _with_own_variant(trials.drop_vars("variant")), origins
+
+
+def _with_own_variant(trials: xr.Dataset) -> xr.Dataset:
+    """As if no dict's labels had taken the name."""
+    if "app_variant" not in trials.coords:
+        return trials
+    variant = (TRIAL, trials["app_variant"].values, {"role": "tuning"})
+    return trials.drop_vars("app_variant").assign_coords(variant=variant)
 
 
 def _carried_over(trials: xr.Dataset, steps: Sequence[Step]) -> tuple[xr.Dataset, list[Step]]:
@@ -175,8 +182,7 @@ def _carried_over(trials: xr.Dataset, steps: Sequence[Step]) -> tuple[xr.Dataset
     kept = trials[["status", "message", "parameters", "problem"]].isel(
         {TRIAL: np.array([step.origin.index for step, _ in turns], np.intp)}
     )
-    kept = kept.drop_vars(provenance.own_labels(trials))
-    kept = kept.rename(app_variant="variant") if "app_variant" in kept else kept
+    kept = _with_own_variant(kept.drop_vars(provenance.own_labels(trials)))
     messages = [f"Not repeated, since it was invalid: {s.origin['message']}" for s, _ in turns]
     kept["message"] = kept["message"].copy(data=np.array(messages, object))
     coords = {
@@ -190,7 +196,7 @@ def _carried_over(trials: xr.Dataset, steps: Sequence[Step]) -> tuple[xr.Dataset
 def _relabelled(trials: xr.Dataset, origins: Sequence[Step], ds: xr.Dataset) -> xr.Dataset:
     own = provenance.own_labels(ds)
     if "variant" in own and "variant" in trials.coords:
-        trials = trials.rename(variant="app_variant")
+        trials = trials.assign_coords(app_variant=(TRIAL, trials["variant"].values))
     for name in own:
         labels = (NOT_APPLICABLE if s.labels[name] is None else s.labels[name] for s in origins)
         trials = trials.assign_coords({name: (TRIAL, schema.label_array(labels), ds[name].attrs)})

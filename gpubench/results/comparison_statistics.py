@@ -1,7 +1,7 @@
 """The ratio of two points' times, and an interval that holds between runs. All in logarithms.
 
-Other programs only ever add time, so a low quantile of the samples, the quiet time, moves less
-than their median. It gives the interval's width. The interval then covers that width around both
+Other programs only ever add time, so the fastest sample, the quiet time, moves less than the
+median. It gives the interval's width. The interval then covers that width around both
 ratios, so that neither a disturbed median nor a lucky quiet spell decides alone.
 """
 
@@ -13,11 +13,12 @@ import numpy as np
 
 from gpubench.model.statistics import BATCHES, T_QUANTILES, Estimate
 
-QUIET_QUANTILE = 0.1
 # The standard deviation between runs that is assumed until repeats show another: twice an H100's,
 # a shared virtual CPU's, and that CPU's when the samples add up to less than BRIEF_SECONDS.
 GPU_SPREAD, CPU_SPREAD, BRIEF_SPREAD = 0.02, 0.17, 0.21
 BRIEF_SECONDS = 0.08
+# Where the median lies far above the quiet time, that too was probably slowed, by this share of it.
+UNSEEN_DISTURBANCE = 0.35
 # Drift that outlasts a run is not averaged away by its repeats. Its variance, as a share of theirs.
 LASTING_DRIFT = 0.25
 STANDARD_ERRORS = 2.0
@@ -34,15 +35,13 @@ class Repeat(NamedTuple):
 
 
 def repeat_of(time: Estimate, samples: np.ndarray, moment: float, *, on_gpu: bool) -> Repeat:
-    disturbance = 1.0
-    if len(samples):
-        quiet, median = np.quantile(samples, [QUIET_QUANTILE, 0.5])
-        disturbance = median / quiet
+    disturbance = math.log(np.median(samples) / samples.min()) if len(samples) else 0.0
     spread = CPU_SPREAD if samples.sum() >= BRIEF_SECONDS else BRIEF_SPREAD
     if time.low > 0:
         within = math.log(time.high / time.low) / (2 * T_QUANTILES[BATCHES])
-        spread = max(GPU_SPREAD if on_gpu else spread, within)
-    return Repeat(math.log(time.median), math.log(time.median / disturbance), spread, moment)
+        spread = max(GPU_SPREAD if on_gpu else spread, within, UNSEEN_DISTURBANCE * disturbance)
+    median = math.log(time.median)
+    return Repeat(median, median - disturbance, spread, moment)
 
 
 def took_turns(old: Sequence[Repeat], new: Sequence[Repeat]) -> bool:

@@ -20,8 +20,8 @@ STATISTICS: dict[str, tuple[Callable[[np.ndarray], Any], str]] = {
 # The type of the data that a bundled application works on, in benchdnn's spelling.
 DATA_TYPES = {
     **dict.fromkeys(("cfd", "conv2d", "csr", "fft", "gem", "gemm", "hmm", "kmeans"), "f32"),
-    **dict.fromkeys(("lud", "peak", "srad", "stream", "swat", "tdm"), "f32"),
-    **dict.fromkeys(("bfs", "dwt", "nw"), "s32"),
+    **dict.fromkeys(("lud", "peak", "srad", "stream"), "f32"),
+    **dict.fromkeys(("bfs", "dwt", "nw", "swat", "tdm"), "s32"),
     **{"beamformer": "s8", "crc": "u8", "nqueens": "u32"},
 }
 TYPE_PREFIXES = {"float": "f", "uint": "u", "int": "s", "complex": "c"}
@@ -40,6 +40,19 @@ def _seconds(row: Row, statistic: str) -> float:
 def _rate(amount: float, row: Row, statistic: str) -> float:
     seconds = _seconds(row, statistic)
     return amount / seconds if seconds else 0
+
+
+def _work(count: float, row: Row, rate: str) -> float:
+    """Another tool's file may give the rate without the count."""
+    return row.number(rate) * row.number("time") if math.isnan(count) else count
+
+
+def _flops(row: Row, statistic: str) -> float:
+    return _rate(_work(row.number("operations"), row, "flops"), row, statistic)
+
+
+def _bandwidth(row: Row, statistic: str) -> float:
+    return _rate(_work(_moved(row), row, "bandwidth"), row, statistic)
 
 
 def _moved(row: Row) -> float:
@@ -92,8 +105,8 @@ def _implementation(row: Row) -> str:
 
 NUMBERS: dict[str, Callable[[Row, str], float]] = {
     "time": lambda row, statistic: 1e3 * _seconds(row, statistic),
-    "flops": lambda row, statistic: _rate(row.number("operations"), row, statistic),
-    "bw": lambda row, statistic: _rate(_moved(row), row, statistic),
+    "flops": _flops,
+    "bw": _bandwidth,
     "clocks": _clocks,
     "freq": _frequency,
     "ops": lambda row, _: row.number("operations"),

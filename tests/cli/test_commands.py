@@ -1,0 +1,172 @@
+"""The subcommands, carried out in this process."""
+
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import with_source
+
+import gpubench as gb
+from gpubench.cli import plotting
+from gpubench.cli.main import status_of
+from gpubench.engine import request
+from gpubench.engine.session import Session
+
+QUICK = "--device cpu --samples 2 --warmup 0"
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, folder):
+    monkeypatch.chdir(folder)
+
+    def carry_out(line, status=0):
+        found = status_of(shlex.split(line))
+        printed = capsys.readouterr()
+        assert found == status, printed.err
+        return printed
+
+    return carry_out
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("commands")
+
+
+@pytest.fixture(scope="module")
+def saved(folder):
+    ds = gb.recorded("h100_floyd_warshall").sel(variant=["baseline", "tuned"], n=[256, 512])
+    times = ("time", "time_low", "time_high", "time_samples")
+    gb.save(ds, folder / "old.nc")
+    gb.save(ds.assign({name: 2 * ds[name] for name in times}), folder / "slow.nc")
+    gb.save(ds.assign(status=ds.status.where(ds.n == 256, "wrong")), folder / "broken.nc")
+    return ds
+
+
+def test_help_lists_an_applications_flags_without_loading_the_analysis_stack():
+    script = (
+        "import sys; from gpubench.cli.main import status_of\n"
+        "status_of(['--help']); assert 'numpy' not in sys.modules\n"
+        "status_of(['run', 'beamformer', '--help']); assert 'xarray' not in sys.modules"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for text in ("compare", "--nantennas LIST", "--check_correctness", "--perf-template"):
+        assert text in done.stdout
+
+
+def test_the_lists(command):
+    assert "opencl:0" in command("devices").out
+    assert all(name in command("apps").out for name in ("fft", "beamformer"))
+    assert "device time" in command("metrics --device cpu").out
+
+
+def test_beanfarmers_command_line_writes_its_table(command, folder):
+    command(
+        "run beamformer --nantennas 4,8 --nbeams 32 --npol 2 --naccumulate 2 --nchannels 1 "
+        "--nchunks 1 --nwarps_per_block 32 --channel_bandwidth 1e5 --niterations 3 "
+        "--check_correctness -v -o out.txt --outfile run.nc --device cpu"
+    )
+    header, *rows = (folder / "out.txt").read_text().splitlines()
+    assert header.startswith("#Nants  #Nbeams")
+    assert [row.split("\t")[:2] for row in rows] == [["4", "32"], ["8", "32"]]
+    ds = gb.load(folder / "run.nc")
+    assert (ds.sizes["sample"], ds.channel_bandwidth.item()) == (3, 1e5)
+
+
+def test_prb_repeats_the_point(command, folder):
+    first = f"run stream --n 300 --nontemporal --input-seed 4 --noise .5 {QUICK}"
+    _, flags = command(f"{first} -o a.nc --perf-template %prb%").out.splitlines()
+    command(f"run {flags} -o b.nc")
+    a, b = (gb.load(folder / name) for name in ("a.nc", "b.nc"))
+    assert a.nontemporal.item() is True
+    for name in ("parameters", "protocol", "build_hash", "inputs_hash", "device", "status"):
+        assert a[name].item() == b[name].item()
+
+
+def test_a_store_resumes_with_a_users_input_and_metrics(command, folder):
+    np.save(folder / "x.npy", np.ones(200, np.float32))
+    line = f"run stream --input x=x.npy --store j --metrics time,bandwidth {QUICK}"
+    first, second = (command(f"{line} --perf-template %n%,%time%").out for _ in range(2))
+    assert first == second
+    assert "\n200," in first
+
+
+def test_a_wrong_point_fails_the_command(command, monkeypatch):
+    broken = with_source("stream", lambda source: f"#error no\n{source}")
+    monkeypatch.setattr(request, "find_applications", lambda name: [broken])
+    printed = command(f"run stream --n 64 {QUICK}", status=3)
+    assert "build_failed" in printed.out
+    assert printed.err.startswith("gpubench: warning: No point is ok.")
+
+
+def test_tune_ends_with_the_command_that_runs_its_winner(command):
+    printed = command(f"tune stream --n 300 --group_size 32,64 --budget 2 {QUICK}")
+    assert "--group_size=" in (best := printed.out.splitlines()[-1].partition(": gpubench ")[2])
+    assert " ok" in command(f"{best} {QUICK}").out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run", "Name one application"),
+        ("run ftt", "Did you mean 'fft'?"),
+        ("run fft --nn 8", "Did you mean '--n'?"),
+        ("run fft --n", "--n needs a value"),
+        ("run fft --n 8 16", "'16' follows no flag"),
+        ("run fft --n 8,", "n='' cannot be used"),
+        ("run fft --n 8 --n 16", "--n is given twice"),
+        ("run fft --samples 1,2", "--samples takes one value"),
+        ("run fft --repeats many", "repeats='many' cannot be used"),
+        ("run fft --metrics tyme", "Unknown metric 'tyme'"),
+        ("run fft --device abacus", "No device matches 'abacus'"),
+        ("run fft --input signal", "--input takes NAME=VALUE"),
+        ("run fft --input signal=absent.npy", "absent.npy"),
+        ("run fft --perf-template %prb%,%block%", "Unknown template field 'block'"),
+        ("tune fft --perf-template %tyme%", "Unknown template field 'tyme'"),
+        ("run fft -o absent/run.nc", "its folder is missing"),
+        ("run fft -o run.xlsx", "does not say which format"),
+        ("run fft --format beanfarmer", "is for beamformer"),
+        ("run fft --store j.nc -o j.nc", "is also read by this command"),
+        ("tune fft --budget soon", "soon"),
+        ("report absent.nc", "Cannot read absent.nc"),
+        ("plot absent.nc", "Name a kind of plot"),
+        ("plot scalng absent.nc", "Did you mean 'scaling'?"),
+        ("plot scaling absent.nc -o a.doc", "Unknown image type 'doc'"),
+    ],
+)
+def test_a_mistake_is_one_line_and_nothing_runs(command, monkeypatch, line, message):
+    monkeypatch.setattr(Session, "measure", lambda *_, **__: pytest.fail("it ran"))
+    printed = command(line, status=1)
+    assert message in printed.err
+    assert (printed.out, printed.err.count("\n")) == ("", 1)
+
+
+@pytest.mark.parametrize("line", ["rnu", "compare a.nc", "tune fft --seed x", "apps --all"])
+def test_bad_usage_is_one_line_too(command, line):
+    printed = command(line, status=2)
+    assert printed.err.endswith("--help`.\n")
+    assert printed.err.count("\n") == 1
+
+
+def test_report_prints_and_converts(command, saved, folder):
+    printed = command("report old.nc --select variant=tuned --perf-template %n% -o t.md")
+    assert printed.out == "Output template: %n%\n256\n512\n"
+    assert (folder / "t.md").read_text() == saved.sel(variant="tuned").gb.export(format="markdown")
+    assert command("report old.nc --format latex").out == saved.gb.export(format="latex")
+
+
+def test_compare_can_fail_on_a_regression(command, saved):
+    assert "0 faster, 4 same" in command("compare old.nc slow.nc --threshold 1.5").out
+    assert "4 slower" in command("compare old.nc slow.nc --fail-on-regression", status=3).out
+    assert "new wrong" in command("compare old.nc broken.nc --fail-on-regression", status=3).out
+
+
+def test_plot_offers_every_kind_with_its_arguments(command, saved, folder):
+    figures = {name for name in dir(saved.gb.plot) if name[0] != "_"} - {"table"}
+    assert set(plotting.kinds()) == figures
+    assert "--col VALUE" in command("plot scaling --help").out
+    command("plot scaling old.nc --y flops -o s.svg")
+    assert "operation rate" in (folder / "s.svg").read_text().lower()
