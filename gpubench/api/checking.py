@@ -9,6 +9,7 @@ from gpubench.engine.checker import Checker, simulator
 from gpubench.engine.request import Entry, read_request
 from gpubench.measure.probes.oclgrind import obstacle
 from gpubench.model.errors import GpubenchError
+from gpubench.model.hosted import HostedWorkload
 from gpubench.model.space import Space
 
 CHECKED_SIZE = "tiny"
@@ -42,6 +43,11 @@ def check(
         )
     device = simulator()
     request = read_request(what, params, device, inputs, recall=False)
+    for entry in (each for each in request.entries if isinstance(each.workload, HostedWorkload)):
+        raise GpubenchError(
+            f"Cannot check {entry.labels['app']}: gb.check takes a Kernel or an application, whose "
+            "source it builds. Give the kernel as a gb.Kernel."
+        )
     if (count := sum(len(entry.space) for entry in request.entries)) > MOST_POINTS:
         raise GpubenchError(
             f"That is {count:,} points to check; the limit is {MOST_POINTS:,}. Give fewer values."

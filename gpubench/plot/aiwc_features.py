@@ -9,9 +9,18 @@ import xarray as xr
 
 from gpubench.model.errors import GpubenchError
 from gpubench.results import schema
-from gpubench.results.points import KERNEL, Points, counted, failures, is_ok, points
+from gpubench.results.points import (
+    KERNEL,
+    Points,
+    failures,
+    is_ok,
+    kernel_metrics,
+    names_of,
+    points,
+)
 
 PREFIX, ESTIMATED = "aiwc_", "aiwc_estimated"
+MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -55,23 +64,33 @@ def characterised(ds: xr.Dataset, metrics: Sequence[str], kernels: bool | None) 
         raise GpubenchError(f"These results have no {metrics[0]}. Run with metrics=['aiwc'].")
     if kernels is None:
         kernels = len(set(ds["app"].values.ravel().tolist())) == 1
-    if kernels and KERNEL in ds.dims and all(f"kernel_{name}" in ds for name in held):
-        # Rows are made for the kernels that have the first, so it must be one that a sample gives.
-        held.sort(key=lambda name: -int(ds[f"kernel_{name}"].count()))
-        found = points(ds, [f"kernel_{name}" for name in held])
-        rows = found.rows.rename(columns={f"kernel_{name}": name for name in held})
+    if kernels and all(f"kernel_{name}" in ds and KERNEL in ds.dims for name in held):
+        found = _by_kernel(ds, held)
     else:
         found = points(ds, held)
-        rows = found.rows
+    rows = found.rows
     has_values = is_ok(rows) & rows[held].notna().any(axis=1)
     if not has_values.any():
         raise GpubenchError(f"No point has {held[0]}. {_why(ds, held[0])}")
-    lacking = int((is_ok(rows) & ~has_values).sum())
+    lacking = names_of(rows[is_ok(rows) & ~has_values], found.varying)
+    named = "; ".join(lacking) if len(lacking) <= MOST_NAMED else f"{len(lacking)} others"
     return replace(found, rows=rows[has_values].reset_index(drop=True)).noting(
         "Some values are estimated from a sample." * bool(ESTIMATED in ds and ds[ESTIMATED].any()),
-        f"Not characterised: {counted(lacking)}." * bool(lacking),
+        f"These metrics are missing for {named}." * bool(lacking),
         failures(rows, found.varying),
     )
+
+
+def _by_kernel(ds: xr.Dataset, metrics: Sequence[str]) -> Points:
+    # A kernel gets a row if it has the first, and one that lacks a metric must still be named.
+    fullest = max(kernel_metrics(ds), key=lambda name: int(ds[name].count()))
+    columns = {f"kernel_{name}": name for name in metrics}
+    # Each is pooled through a table, which is slow with every other metric and kernel in it.
+    idle = {name for name in map(str, ds.data_vars) if PREFIX in name} - {fullest, *columns}
+    ran = ds[fullest].notnull().any(schema.point_dimensions(ds)).values
+    lean = ds.drop_vars(idle).isel({KERNEL: ran if ran.any() else slice(None)})
+    found = points(lean, list(dict.fromkeys([fullest, *columns])))
+    return replace(found, rows=found.rows.rename(columns=columns))
 
 
 def complete(found: Points, metrics: Sequence[str]) -> tuple[Points, list[str]]:

@@ -27,6 +27,8 @@ MOST_OUTLINES = 10
 # Past this many panels, spokes are numbered, and the caption names them.
 MOST_NAMED_PANELS = 6
 MOST_COLUMNS = 7
+# A metric that the user names is taken for a count if it passes this.
+LOG_FROM = 100
 
 
 def radar(
@@ -87,7 +89,9 @@ def _checked(ds: xr.Dataset, metrics: Sequence[str] | None) -> list[str]:
 
 def _spoke(variable: xr.DataArray, values: pd.Series) -> Feature:
     """The usual spokes keep their scale from one figure to the next, unless a value passes it."""
-    own = Feature(str(variable.name).removeprefix(PREFIX), 0, is_count=values.max() > 100)
+    own = Feature(
+        str(variable.name).removeprefix(PREFIX), 0, is_count=bool(values.max() > LOG_FROM)
+    )
     feature = FEATURES.get(str(variable.name), own)
     return replace(feature, reach=max(feature.reach, values.max()) or 1)
 

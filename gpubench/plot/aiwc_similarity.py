@@ -83,4 +83,4 @@ def _set_limits(ax: Any, places: np.ndarray) -> None:
 def _meaning(labels: list[str], weights: np.ndarray, share: float) -> str:
     heaviest = np.argsort(-abs(weights), kind="stable")[:NAMED_WEIGHTS]
     terms = (f"{'+' if weights[i] > 0 else MINUS} {labels[i]}" for i in heaviest)
-    return f"{share:.0%} of the variance, chiefly {' '.join(terms)}"
+    return f"{share:.0%} of the variance, chiefly\n{'   '.join(terms)}"

@@ -1,8 +1,9 @@
 // Feeds a solve's accesses and branches to models of one CPU core, which runs the work-items one
 // after another. GPUBENCH_GEOMETRY holds "line page entries ways", then "bytes ways" by level.
 //
-// It emits a line for each kernel: the name, instructions, branches, mispredictions, requests,
-// and then the misses of L1, L2, L3 and the TLB, first from cold and then from warm.
+// It emits a line for each kernel: the name, whether Oclgrind may have run it wrongly,
+// instructions, branches, mispredictions, requests, and then the misses of L1, L2, L3 and the TLB,
+// first from cold and then from warm.
 #include "watcher.h"
 
 #include "simulated_branches.h"
@@ -51,6 +52,7 @@ private:
 struct Counts {
     uint64_t instructions = 0, branches = 0, mispredictions = 0;
     Traffic traffic;
+    bool is_astray = false;
 };
 
 struct Geometry {
@@ -137,6 +139,10 @@ private:
             if (text.rfind("  br i1 ", 0) == 0 || text.rfind("  switch ", 0) == 0) {
                 known->second = &branches_[kernel_ + text];
             }
+            // The optimiser narrows `switch (i % 4)` to two bits, but Oclgrind compares bytes.
+            unsigned bits = 0;
+            sscanf(text.c_str(), " switch i%u", &bits);
+            counts_->is_astray |= bits % 8 != 0;
         }
         return known->second;
     }
@@ -145,8 +151,9 @@ private:
         caches_.settle();
         for (const auto &[kernel, counts] : kernels_) {
             std::ostringstream line;
-            line << kernel << ' ' << counts.instructions << ' ' << counts.branches << ' '
-                 << counts.mispredictions << ' ' << counts.traffic.requests;
+            line << kernel << ' ' << counts.is_astray << ' ' << counts.instructions << ' '
+                 << counts.branches << ' ' << counts.mispredictions << ' '
+                 << counts.traffic.requests;
             for (const Misses &misses : {counts.traffic.cold, counts.traffic.warm}) {
                 for (uint64_t count : misses.at) line << ' ' << count;
             }

@@ -46,7 +46,9 @@ public:
         const bool is_wrong = (guess.target ? guess : branch.usual).target != taken;
         guess.learn(taken);
         branch.usual.learn(taken);
-        history_ = (history_ << 1 | (taken & 1)) & ((1 << HISTORY_BITS) - 1);
+        unsigned bits = 1;  // or as many as tell a switch's targets apart
+        while (branch.targets.size() > 1u << bits) bits++;
+        history_ = (history_ << bits | (taken - 1)) & ((1 << HISTORY_BITS) - 1);
         return is_wrong;
     }
 

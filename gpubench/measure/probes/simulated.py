@@ -9,6 +9,7 @@ from gpubench.model.device import Device
 from gpubench.model.metric import Metric, Probed
 from gpubench.model.readings import Readings
 from gpubench.model.simulation import Simulation
+from gpubench.model.status import PointError, Status
 
 PLUGIN, PREFIX, GEOMETRY = "simulated", "simulated_", "simulated_geometry"
 NOTES = {GEOMETRY: "the simulated caches and TLB, as arguments of gb.Simulation (JSON)"}
@@ -17,6 +18,10 @@ TLB = "data_translation_lookaside_buffer"
 SAMPLED = (
     "What a cache or a predictor holds depends on all that came before, so a sample would mislead. "
     "Ask for the simulated_ metrics in a run whose Simulation has no groups= or launches=."
+)
+NARROW_SWITCH = (
+    "The optimiser gave {} a switch on part of a byte, as it does for `switch (i % 4)`, and "
+    "Oclgrind takes the wrong cases of those. Use if and else, or Protocol(debug=True)."
 )
 
 
@@ -80,18 +85,17 @@ class SimulatedCore(Probe):
         return dict.fromkeys(names, reason) if reason else {}
 
     def read(self, subject: Subject, names: Sequence[str]) -> Readings:
-        from gpubench.measure.probes import oclgrind, simulated_geometry
+        from gpubench.measure.probes import simulated_geometry
+        from gpubench.measure.probes.oclgrind_solve import observe
 
         given = subject.protocol.simulation or Simulation()
         if given.groups or given.launches:
             return Readings.none(names, SAMPLED)
         geometry = simulated_geometry.completed(given)
-        settings = oclgrind.limits_of(subject.device)
-        settings["GPUBENCH_GEOMETRY"] = simulated_geometry.for_plugin(geometry)
-        with subject.invocation(simulated=True) as invocation:
-            outcome = oclgrind.simulate(invocation, [PLUGIN], settings)
+        settings = {"GPUBENCH_GEOMETRY": simulated_geometry.for_plugin(geometry)}
+        lines = observe(subject, PLUGIN, settings).lines
         levels = len(geometry.caches or ())
-        readings = _readings(outcome.output[PLUGIN], subject.protocol.cache == "warm", levels)
+        readings = _readings(lines, subject.protocol.cache == "warm", levels)
         readings.notes[GEOMETRY] = simulated_geometry.as_json(geometry)
         reason = f"The simulated caches end at L{levels}. Give more in gb.Simulation(caches=...)."
         return readings | Readings.none(readings.lacking(names), reason)
@@ -101,7 +105,9 @@ def _readings(lines: Iterable[str], is_warm: bool, levels: int) -> Readings:
     """A program with several contexts gives a kernel several lines."""
     by_kernel: dict[str, Counter[str]] = {}
     for kernel, *numbers in map(str.split, lines):
-        instructions, branches, wrong, requests, *misses = map(int, numbers)
+        is_astray, instructions, branches, wrong, requests, *misses = map(int, numbers)
+        if is_astray:
+            raise PointError(Status.INVALID, NARROW_SWITCH.format(kernel))
         *of_caches, of_tlb = misses[len(LEVELS) + 1 :] if is_warm else misses[: len(LEVELS) + 1]
         counts = {"instructions": instructions, "branches": branches, WRONG: wrong}
         counts[f"{TLB}_misses"] = of_tlb
