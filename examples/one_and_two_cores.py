@@ -4,10 +4,10 @@
 import gpubench as gb
 
 
-def measure(n=12, protocol=None):
-    protocol = protocol or gb.Protocol(pin=True)
+def measure(n=13, **options):
+    options = {"protocol": gb.Protocol(pin=True), **options}
     params = {"n": n, "threads": [1, 2]}
-    return gb.run("nqueens", params, device="cpu", metrics=["time", "cpu_time"], protocol=protocol)
+    return gb.run("nqueens", params, device="cpu", metrics=["time", "cpu_time"], **options)
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def select(wanted: Any, workload: Workload | None = None) -> Device:
     devices = _with_the_host() if workload.hosted else find_devices()
     matches = _matching(wanted, devices)
     if workload.hosted and wanted.casefold() not in (matches[0].id, matches[0].backend):
-        matches = [_cuda_twin(device) or device for device in matches]
+        matches = [cuda_twin(device) or device for device in matches]
     return workload.seen_on(next(filter(workload.suits, matches), matches[0]))
 
 
@@ -103,14 +103,14 @@ def _with_the_host() -> tuple[Device, ...]:
     return devices if any(d.kind == "cpu" for d in devices) else (*devices, bare_cpu())
 
 
-def _cuda_twin(device: Device) -> Device | None:
+def cuda_twin(device: Device) -> Device | None:
     others = find_devices() if device.kind == "gpu" else ()
     return next((d for d in others if (d.physical, d.backend) == (device.physical, "cuda")), None)
 
 
 def visible_card(device: Device) -> str | None:
     """The CUDA_VISIBLE_DEVICES that leaves this card alone; None if it is the only one anyway."""
-    if twin := _cuda_twin(device):
+    if twin := cuda_twin(device):
         number = int(twin.id.partition(":")[2])
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         return visible.split(",")[number].strip() if visible else str(number)

@@ -139,6 +139,8 @@ class Worker:
                 self._keep_output()
             if self._pipe in ready:
                 return
+            if not ready and self._process.poll() is not None:
+                raise EOFError  # a process that it forked holds the pipe open
             phase, seconds = self._clock.read()
             if seconds > (limit := limits.get(phase, math.inf)):
                 setting = "timeout" if phase is Phase.SOLVE else "build_timeout"

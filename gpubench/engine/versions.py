@@ -24,7 +24,7 @@ from gpubench.model.space import Space
 from gpubench.model.workload import Workload
 
 REMEDIES = {
-    Kernel: "Leave out its args, or have args= take the shared inputs.",
+    Kernel: "Give it the same args, or have args= take the shared inputs by name.",
     Function: "Leave out its setup, or have setup= take the shared inputs.",
 }
 
@@ -132,8 +132,9 @@ def _lacking(what: Any, theirs: Any, fields: Sequence[str], names: Collection[st
 
 def _pair(version: Version, twin: Version) -> None:
     ours, theirs = version.workload, twin.workload
-    ours.inputs_token = _shared_inputs(theirs)
     is_application = isinstance(version.what, Application)
+    if callable(version.maker) and not is_application:
+        ours.inputs_token = _shared_inputs(theirs)
     if is_application or _same(version.what.reference, twin.what.reference):
         ours.reference_token = theirs.reference_token or theirs.token
 
@@ -158,6 +159,8 @@ def _borrow(version: Version, lead: Version) -> None:
             problem = lead.what.problem if what.problem is None else what.problem
             version.what = dataclasses.replace(what, args=lead.maker, problem=problem)
         _stand_beside(version, lead, [version], None)
+        if version.what.args is None:
+            version.notices = [f"{version.label!r} has no args. Have args= take the shared inputs."]
         return
     names = {*version.space.values, *lender.computed_names}
     receivers = _unknown_arguments(version.maker, names) if version.maker else ()

@@ -40,14 +40,18 @@ class Arguments:
             raw = self.values[name].reshape(-1).view(np.uint8)
             raw[:] = np.full(raw.size // 4 + 1, word, np.uint32).view(np.uint8)[: raw.size]
 
-    def notice_changes(self) -> bool:
-        """After a call. Whether it changed an argument that it was not known to change."""
+    def _newly_changed(self) -> list[str]:
         others = (name for name in self._digests if name not in self.changing)
         changed = [name for name in others if _digest(self.values[name]) != self._digests[name]]
         self.changing = [name for name in self.values if name in (*self.changing, *changed)]
+        return changed
+
+    def notice_changes(self) -> bool:
+        """After a call. Whether it changed an argument that it was not known to change."""
+        changed = self._newly_changed()
         for name in set(changed) & set(self._having(In)):
             message = f"The function changed {name}, an In. If it should, declare it InOut."
-            raise PointError(Status.WRONG, message, tainted=True)
+            raise PointError(Status.WRONG, message)
         return bool(changed)
 
     def restore(self) -> None:
@@ -62,7 +66,7 @@ class Arguments:
 
     def start_over(self) -> None:
         """For another configuration, which may change others."""
-        self.notice_changes()
+        self._newly_changed()
         self.restore()
         self._digests |= {n: _digest(self.values[n]) for n in self.changing}
         self.changing = self._having(InOut)

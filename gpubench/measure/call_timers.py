@@ -16,6 +16,7 @@ AFTER_SYNC = "host clock after sync"
 EVENTS = "events"
 FLOOR_SAMPLES = 21
 MOST_CALLS = 1 << 16
+LONGEST_PAUSE = 0.05
 # Events miss work in a stream that does not block. The host then waits longer than they say, by
 # more than this share and more than the wait itself takes. One slow wait proves nothing.
 UNSEEN_SHARE, UNSEEN_WAITS, UNSEEN_TRIES = 0.03, 2, 3
@@ -108,7 +109,11 @@ class EventTimer(HostTimer):
 
 
 def batch_size(seconds_for: Callable[[int], float], enough: float) -> int:
+    """A reading that seems long enough is taken again, in case the core was taken away."""
     count = 1
-    while count < MOST_CALLS and seconds_for(count) < enough:
+    while count < MOST_CALLS:
+        seconds = seconds_for(count)
+        if seconds > LONGEST_PAUSE or (seconds >= enough and seconds_for(count) >= enough):
+            break
         count *= 2
     return count

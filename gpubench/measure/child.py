@@ -1,5 +1,7 @@
 """Running a program to its end, however much it prints and whatever it starts."""
 
+import contextlib
+import fcntl
 import os
 import selectors
 import signal
@@ -16,7 +18,8 @@ from gpubench.measure.probes.base import Invocation, Meter
 
 # Of each stream, this much of the start and of the end is kept.
 KEPT_BYTES = 4 << 20
-CHUNK_BYTES = 1 << 16
+# The most that Linux lets a pipe hold. A program then seldom waits for its reader.
+CHUNK_BYTES = 1 << 20
 QUOTED_LINES, QUOTED_CHARACTERS = 15, 1500
 POLL_SECONDS = 0.2
 
@@ -29,6 +32,8 @@ class Stream:
 
     def __init__(self) -> None:
         self.reading, self.writing = os.pipe()
+        with contextlib.suppress(AttributeError, OSError):
+            fcntl.fcntl(self.writing, fcntl.F_SETPIPE_SZ, CHUNK_BYTES)
         self.dropped = 0
         self._head = bytearray()
         self._tail: deque[bytes] = deque()

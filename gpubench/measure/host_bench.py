@@ -41,17 +41,25 @@ class HostBench:
         # A crash would leave a core file in the user's folder.
         resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
         self.link, self.device, self._seat = link, device, seat
-        self.release()
+        self._held: tuple[Any, Problem, Arguments] | None = None
 
     def release(self) -> None:
-        self._held: tuple[Any, Problem, Arguments] | None = None
+        self._put_back()
+        self._held = None
+
+    def _put_back(self) -> None:
+        """Also before another problem, to which `setup` may give the same arrays."""
+        self.link.enter(Phase.HOST)
+        with blamed_on("Putting the arguments back", tainted=True):
+            if self._held:
+                self._held[2].start_over()
 
     def measure(self, workload: Workload, task: Task, record: Record) -> None:
         """Fill in `record`, or raise the `PointError` that ends the point."""
         with self._saying_what_is_hidden():
             performer, problem = self._prepare(workload, task)
             protocol, started = task.protocol, time.perf_counter()
-            _, timing = performer.first()
+            timing = performer.first()
         seconds = time.perf_counter() - started
         timed, floor = performer.sampler()
         if timing and not timing.fault and sampling.once_is_enough(seconds, protocol):
@@ -76,7 +84,7 @@ class HostBench:
             raise PointError(error.status, f"{error}\n{advice}", tainted=error.tainted) from error
 
     def compute(self, workload: Workload, task: Task) -> Outputs:
-        return self._prepare(workload, task)[0].first()[0]
+        return self._prepare(workload, task)[0].compute()
 
     def subject(self, workload: Workload, task: Task, seconds: float) -> Subject:
         """The point as probes see it."""
@@ -84,10 +92,7 @@ class HostBench:
 
     def _prepare(self, workload: Workload, task: Task) -> tuple[Performer, Problem]:
         key = (workload, to_json(workload.data_parameters(task.config)), task.protocol.seed)
-        self.link.enter(Phase.HOST)
-        with blamed_on("Putting the arguments back", tainted=True):
-            if self._held:  # also for another problem, to which `setup` may give the same arrays
-                self._held[2].start_over()
+        self._put_back()
         if self._held is None or self._held[0] != key:
             self._held = None
             problem = Problem(self.link, workload, task.config, task.protocol.seed)

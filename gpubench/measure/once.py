@@ -13,14 +13,12 @@ from pathlib import Path
 import cloudpickle
 
 from gpubench.backends.registry import list_devices, open_device
-from gpubench.measure.caller import call_for_a_profiler
 from gpubench.measure.harness import Harness
 from gpubench.measure.link import Detached, Task, build_of
 from gpubench.measure.probes.base import Invocation
 from gpubench.measure.solver import Solver, Station
 from gpubench.measure.workspace import Workspace
 from gpubench.model.device import Device
-from gpubench.model.one_call import FunctionWorkload
 from gpubench.model.status import PointError, Status, blamed_on
 from gpubench.model.workload import Workload
 
@@ -38,7 +36,9 @@ def invocation(workload: Workload, task: Task, device: Device | None) -> Iterato
 
 
 def _solve(workload: Workload, task: Task, device: Device) -> None:
-    if isinstance(workload, FunctionWorkload):
+    if workload.hosted:
+        from gpubench.measure.calls import call_for_a_profiler  # other workers start sooner without
+
         call_for_a_profiler(workload, task, device)
         return
     runtime = open_device(device, timed=False)

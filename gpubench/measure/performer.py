@@ -20,8 +20,10 @@ class Performer(typing.Protocol):
     @property
     def needs_reset(self) -> bool: ...
 
-    def first(self) -> tuple[Outputs, Timing | None]:
+    def first(self) -> Timing | None:
         """Solve and verify. The timing is there if that solve was as good as any later one."""
+
+    def compute(self) -> Outputs: ...
 
     def sampler(self) -> tuple[Callable[[], Timing], float]:
         """A function that times another solve, and what it reads for an empty one."""

@@ -61,17 +61,16 @@ class Runner:
         self._printed: dict[str, list[float]] = defaultdict(list)
         self.walls: list[float] = []
 
-    def first(self) -> tuple[Outputs, Timing | None]:
+    def first(self) -> Timing:
         ending = self._run()
-        values = self._verified(ending)
-        return {**values, "stdout": ending.stdout}, self._timing(ending, values)
+        return self._timing(ending, self._verified(ending))
+
+    def compute(self) -> Outputs:
+        ending = self._run()
+        return {**self._verified(ending), "stdout": ending.stdout}
 
     def sampler(self) -> tuple[Callable[[], Timing], float]:
-        def timed() -> Timing:
-            ending = self._run()
-            return self._timing(ending, self._verified(ending))
-
-        return timed, math.nan if TIME in self._printed else _empty_run()
+        return self.first, math.nan if TIME in self._printed else _empty_run()
 
     def _run(self, meter: Meter | None = None) -> child.Ending:
         try:

@@ -24,8 +24,8 @@ class Seat:
 
     def variables(self) -> dict[str, str]:
         found: dict[str, str] = {}
-        if threads := self.threads or len(self.cores):
-            found |= dict.fromkeys((*POOL_VARIABLES, *POCL_VARIABLES), str(threads))
+        if self.threads:
+            found |= dict.fromkeys((*POOL_VARIABLES, *POCL_VARIABLES), str(self.threads))
         if self.cores:  # PoCL pins thread i to core i, whichever cores it was given
             found["POCL_AFFINITY"] = str(int(self.cores == tuple(range(len(self.cores)))))
         if self.cards is not None:

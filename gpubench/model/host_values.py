@@ -31,6 +31,8 @@ def on_host(value: Any) -> Any:
     if isinstance(value, np.ndarray) or not is_array(value):
         return value
     if hasattr(value, "detach"):  # PyTorch
+        if str(value.layout) != "torch.strided":
+            return value
         numpy_lacks_it = str(value.dtype).startswith(("torch.bfloat16", "torch.float8"))
         return (value.float() if numpy_lacks_it else value).numpy(force=True)
     if hasattr(value, "copy_to_host"):  # numba

@@ -174,7 +174,7 @@ def as_outputs(result: Any) -> Outputs:
 def _comparable(value: Any) -> Any:
     """A copy, since a function may hand out the same memory at each call."""
     value = value.toarray() if hasattr(value, "toarray") else value
-    found = on_host(value)
+    found = on_host(value.to_dense() if hasattr(value, "to_dense") else value)
     return found.copy() if isinstance(found, np.ndarray | list) else found
 
 

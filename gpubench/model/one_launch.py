@@ -142,6 +142,20 @@ class KernelWorkload(Workload):
         return Counts(*(evaluate(value, config) for value in fields))
 
     def doubts(self) -> list[str]:
+        return [*self._unused(), *self._own_threads()]
+
+    def _own_threads(self) -> list[str]:
+        """Someone who lets `args` take `threads` may be after weak scaling."""
+        app, kernel = self.app, self.app.kernel
+        in_launch = named(kernel.local_size, self.parameters) if callable(kernel.local_size) else ()
+        if "threads" not in app.args_take or "threads" in {*in_launch, *app._code_words()}:
+            return []
+        return [
+            f"`threads` sets no cores for {app.name}, since its args takes that name. For weak "
+            "scaling, tie another parameter to it: gb.Space(params, [lambda n, threads: ...])."
+        ]
+
+    def _unused(self) -> list[str]:
         app = self.app
         if app.kernel.defines is not None or "include" in app.words:
             return []

@@ -19,19 +19,22 @@ def _pattern(word: str) -> re.Pattern[str]:
     return ESCAPING if "{{" in word else PLAIN
 
 
+def fields_in(words: Iterable[Any]) -> list[str]:
+    """The names that they use. Paths and numbers use none."""
+    texts = (word for word in words if isinstance(word, str))
+    return [match[1] for text in texts for match in _pattern(text).finditer(text) if match[1]]
+
+
 def fields_of(words: Iterable[Any], names: Collection[str]) -> set[str]:
-    """The parameters that they use. Paths and numbers use none."""
-    found = set()
-    for word in (word for word in words if isinstance(word, str)):
-        for name in filter(None, (match[1] for match in _pattern(word).finditer(word))):
-            if name not in names:
-                raise GpubenchError(
-                    f"{word!r} uses {{{name}}}, which is not a parameter (those are: "
-                    f"{', '.join(names) or 'none'}). Add it, or write {{{{{name}}}}} for the "
-                    "braces themselves."
-                )
-            found.add(name)
-    return found
+    """The same, each of which must be a parameter."""
+    words = list(words)
+    for word, name in ((w, n) for w in words for n in fields_in([w]) if n not in names):
+        raise GpubenchError(
+            f"{word!r} uses {{{name}}}, which is not a parameter (those are: "
+            f"{', '.join(names) or 'none'}). Add it, or write {{{{{name}}}}} for the braces "
+            "themselves."
+        )
+    return set(fields_in(words))
 
 
 def filled(word: Any, config: Mapping[str, Any]) -> str:

@@ -29,7 +29,8 @@ def register(shell: Any) -> None:
         %%kernel NAME [-D MACRO=value]... [-I FOLDER]... [--device DEVICE] [--no-build]
 
         Build errors, now and in later runs, give this cell's line numbers. The options are for
-        the trial build alone: -D gives a tuning macro a value, and --no-build skips it.
+        the trial build alone: -D gives a tuning macro a value, and --no-build skips it. A
+        cell with a `__global__` function is built as CUDA C++.
         """
         options = _parsed(line)
         source = f'#line {_first_line(shell, cell)} "{options.name}"\n{cell}'

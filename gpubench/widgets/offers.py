@@ -1,17 +1,25 @@
 """The workloads that a widget offers, and the code that would run them."""
 
-import inspect
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from gpubench.api.catalogue import apps
+from gpubench.engine.binding import Runnable
 from gpubench.model.application import Application
+from gpubench.model.calling import arguments_of
+from gpubench.model.command import Command
 from gpubench.model.errors import GpubenchError, unknown
+from gpubench.model.function import Function
+from gpubench.model.hosted import COUNTS
 from gpubench.model.kernel import Kernel
+from gpubench.model.mentions import is_installed
 from gpubench.model.one_launch import FUNCTION_FIELDS
+from gpubench.model.one_run import printed_metrics
 from gpubench.model.parameter import Parameter
+from gpubench.model.templates import fields_in
+from gpubench.model.threads import THREADS
 
 LINE_LENGTH = 80
 
@@ -21,23 +29,32 @@ class Offer:
     """`initial` holds values to start the fields with."""
 
     name: str
-    workload: Application | Kernel
+    workload: Runnable
     initial: Mapping[str, Any] = field(default_factory=dict)
     bundled: bool = False
 
     @property
     def app(self) -> Application:
-        """What is declared. A Kernel declares nothing, like the base class."""
-        return self.workload if isinstance(self.workload, Application) else Application()
+        """What is declared: by a Command its metrics, and by a Kernel or a Function nothing."""
+        if isinstance(self.workload, Application):
+            return self.workload
+        app = Application()
+        app.metrics = printed_metrics(self.workload) if isinstance(self.workload, Command) else ()
+        return app
 
     def parameters(self) -> list[Parameter]:
-        if isinstance(self.workload, Application):
-            return list(self.workload.parameters)
-        kernel = self.workload
-        functions = [*(getattr(kernel, name) for name in FUNCTION_FIELDS), *kernel.constraints]
-        problem = _takes(kernel.args) if kernel.problem is None else kernel.problem
-        names = [*self.initial, *problem, *(name for each in functions for name in _takes(each))]
-        return [Parameter(n, kind=object, tuning=n not in problem) for n in dict.fromkeys(names)]
+        workload = self.workload
+        if isinstance(workload, Application):
+            declared = list(workload.parameters)
+            is_asked = THREADS.name in self.initial.keys() - {p.name for p in declared}
+            return declared + [THREADS] * is_asked
+        problem, others = _names(workload)
+        problem = problem if workload.problem is None else list(workload.problem)
+        names = [*self.initial, *problem, *others, *_takes(*workload.constraints)]
+        found = {n: Parameter(n, kind=object, tuning=n not in problem) for n in names}
+        if THREADS.name in found and not isinstance(workload, Kernel):
+            found[THREADS.name] = THREADS
+        return list(found.values())
 
     def ticked(self, name: str) -> list[str]:
         """The initial values of an application's `problem_size` or `variant`."""
@@ -53,8 +70,27 @@ class Offer:
         return next(names, f"{widget}.apps[{self.name!r}]")
 
 
-def _takes(function: Any) -> list[str]:
-    arguments = inspect.signature(function).parameters.values() if callable(function) else ()
+def _names(workload: Kernel | Function | Command) -> tuple[list[str], list[str]]:
+    """The names of its problem parameters by default, and of the others that it shows."""
+    if isinstance(workload, Kernel):
+        fields = (getattr(workload, name) for name in FUNCTION_FIELDS)
+        return _takes(workload.args), _takes(*fields)
+    counts = _takes(*(getattr(workload, name) for name in COUNTS))
+    others = [*counts, *_takes(workload.rtol, workload.atol)]
+    if isinstance(workload, Command):
+        steps = (word for step in workload.build_steps() for word in step)
+        others += fields_in([*workload.argv, *steps, *(workload.env or {}).values()])
+        listed = workload.defines if isinstance(workload.defines, list | tuple) else ()
+        return [*_takes(workload.reference), *counts], [*others, *listed, *_takes(workload.defines)]
+    if workload.setup is None:
+        return [], [*others, *_takes(workload.fn) * (not is_installed(workload.fn))]
+    # Which of its other arguments `setup` fills is not known until that has run.
+    own = () if is_installed(workload.fn) else arguments_of(workload.fn)
+    return _takes(workload.setup), [*others, *(a.name for a in own if a.kind is a.KEYWORD_ONLY)]
+
+
+def _takes(*functions: Any) -> list[str]:
+    arguments = (a for function in functions if callable(function) for a in arguments_of(function))
     return [a.name for a in arguments if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)]
 
 
@@ -70,9 +106,10 @@ def offers(own: Any) -> dict[str, Offer]:
     mine = {}
     for name, item in own.items():
         workload, initial = item if isinstance(item, tuple) and len(item) == 2 else (item, {})
-        if not isinstance(initial, Mapping) or not isinstance(workload, str | Application | Kernel):
+        if not isinstance(initial, Mapping) or not isinstance(workload, str | Runnable):
             raise GpubenchError(
-                f"Cannot offer {item!r}. Give an Application, a Kernel or (workload, params dict)."
+                f"Cannot offer {item!r}. Give an Application, a Kernel, a Function, a Command or "
+                "(workload, params dict)."
             )
         if isinstance(workload, str):
             if workload not in found:

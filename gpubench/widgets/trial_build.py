@@ -4,10 +4,11 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpubench.backends.runtime import Build
 from gpubench.engine.builders import Builders
-from gpubench.engine.discovery import find_devices, no_device_advice, select
+from gpubench.engine.discovery import cuda_twin, find_devices, no_device_advice, select
+from gpubench.measure.link import build_of
 from gpubench.model.errors import GpubenchError
+from gpubench.model.one_launch import COMMENT
 from gpubench.model.program import Program
 from gpubench.model.protocol import Protocol
 from gpubench.model.status import PointError
@@ -15,14 +16,20 @@ from gpubench.model.status import PointError
 
 def trial_build(source: str, defines: Sequence[str], folders: Sequence[str], wanted: str) -> str:
     """How it went, in a sentence; a fault in the source is raised. `defines` read `NAME=value`."""
+    is_cuda = "__global__" in COMMENT.sub(" ", source)
+    hint = " It is CUDA C++, so give its Kernel language='cuda'." * is_cuda
     if not find_devices():
         return f"It was not built. {no_device_advice()}"
     device = select(wanted)
+    device = (cuda_twin(device) or device) if is_cuda else device
+    if is_cuda and device.backend != "cuda":
+        return f"It was not built: {device.name} is no CUDA device.{hint}"
     pairs = (define.partition("=") for define in defines)
     macros = {name: value if equals else "1" for name, equals, value in pairs}
     paths = (str(Path(folder).expanduser()) for folder in folders)
     options = tuple(f'-I "{path}"' if " " in path else f"-I {path}" for path in paths)
-    build, builders = Build(Program(source, macros, options).text(), options), Builders(device, 1)
+    program = Program(source, macros, options, language="cuda" if is_cuda else "opencl")
+    build, builders = build_of(program, Protocol()), Builders(device, 1)
     try:
         builders.submit(build, Protocol().build_timeout)
         built = builders.take(build, threading.Event())
@@ -36,4 +43,4 @@ def trial_build(source: str, defines: Sequence[str], folders: Sequence[str], wan
         builders.close()
     if built is None:
         return f"It was not built: {device.name} did not start. gb.metrics() says why."
-    return f"It builds on {device.name}."
+    return f"It builds on {device.name}.{hint}"
