@@ -100,6 +100,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--repeats", type=int, default=12, help="of the design in turns")
+    parser.add_argument("--minutes", type=float, default=4, help="more give more points")
     parser.add_argument("--quick", action="store_true", help="one round of that design alone")
     options = parser.parse_args()
     kind = gb.run(kernels(1)[1], {"n": 256}, device=options.device).device_kind.item()
@@ -111,10 +112,11 @@ def main():
 
     print(f"{'':26} points  false alarm   same  25% is slower  ratio   took")
     turns = gb.Protocol(repeats=options.repeats, **SHORT)
-    study(f"in turns, repeats={turns.repeats}", in_turns, run, turns, 0 if options.quick else 120)
+    seconds = 0 if options.quick else 60 * options.minutes
+    study(f"in turns, repeats={turns.repeats}", in_turns, run, turns, seconds / 2)
     if not options.quick:
-        study("apart, default protocol", apart, run, gb.Protocol(), 80)
-        study("apart, repeats=5", apart, run, gb.Protocol(repeats=5, **SHORT), 40)
+        study("apart, default protocol", apart, run, gb.Protocol(), seconds / 3)
+        study("apart, repeats=5", apart, run, gb.Protocol(repeats=5, **SHORT), seconds / 6)
 
 
 if __name__ == "__main__":

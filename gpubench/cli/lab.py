@@ -9,7 +9,7 @@ from pathlib import Path
 from gpubench.model.bundled import BUNDLED
 from gpubench.model.errors import GpubenchError
 
-FIRST_NOTEBOOK = "explore/explorer.ipynb"
+FIRST_NOTEBOOK = "start.ipynb"
 
 
 def copy_notebooks(folder: Path) -> None:

@@ -90,7 +90,8 @@ def _default_labels(old: Side, new: Side) -> list[str]:
         names.add("device")
     # Two kernels that take the same problem are versions of one job, whatever they are called.
     are_versions = all(_has_one_job(side) for side in (old, new)) and problems[0] == problems[1]
-    if not are_versions or old.distinct("app") == new.distinct("app"):
+    apps = [side.distinct("app") for side in (old, new)]
+    if apps[0] == apps[1] or not (are_versions or {""} in apps):  # a file may name none
         names.add("app")
     ordered = dict.fromkeys([*schema.point_dimensions(old.ds), *old.labels])
     return [name for name in ordered if name in names and name in new.labels]
