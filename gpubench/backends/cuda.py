@@ -4,7 +4,7 @@ import math
 import pickle
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from cuda.bindings import driver
 from gpubench.backends.cuda_driver import Memory, checked
 from gpubench.backends.cuda_kernels import Function, Module, dynamic_local_memory
 from gpubench.backends.cuda_queue import GRAPH_NAME, Queue
-from gpubench.backends.cuda_streams import Gate, GraphReplay, Streams
+from gpubench.backends.cuda_streams import Gate, Graph, GraphReplay, Streams
 from gpubench.backends.nvrtc import compile_cubin
 from gpubench.backends.runtime import Build, Resources, Shape
 from gpubench.backends.timeline import Timeline
@@ -124,6 +124,12 @@ class Cuda:
         if batch < 2 or GRAPH_NAME in timeline.launches:
             return None
         return GraphReplay(self._queue.record(queue), batch, self._streams, self._gate)
+
+    def prerecorded(self, queue: Callable[[], Any]) -> Callable[[], Any]:
+        groups = self._queue.record(queue)
+        if sum(map(len, groups)) > MOST_GRAPH_NODES:
+            return queue
+        return partial(self._queue.add_graph, Graph(groups, self._streams))
 
     def resources(self, module: Module, name: str, build: Build) -> Resources:
         return self._function(module, name).resources()

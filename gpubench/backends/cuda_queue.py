@@ -52,6 +52,9 @@ class Queue:
         else:
             self._group.append(launch)
 
+    def add_graph(self, graph: Graph) -> None:
+        self._add_step(graph, 1)
+
     def _add_step(self, step: Group | Graph, commands: int) -> None:
         self._steps.append(step)
         self._waiting += commands
@@ -80,7 +83,7 @@ class Queue:
         with self._recording() as groups:
             yield
         if groups:
-            self._add_step(Graph(groups, self._streams), 1)
+            self.add_graph(Graph(groups, self._streams))
 
     def record(self, queue: Callable[[], Any]) -> list[Group]:
         """What `queue` would launch."""

@@ -91,6 +91,9 @@ class Runtime(typing.Protocol):
     def replay(self, queue: Callable[[], Any], timeline: Timeline) -> Replay | None:
         """Record what `queue` launches, if a replay would time it better than `timeline` does."""
 
+    def prerecorded(self, queue: Callable[[], Any]) -> Callable[[], Any]:
+        """The cheapest way for the host to launch again what `queue` launches."""
+
     def resources(self, module: Any, name: str, build: Build) -> Resources:
         """Of a kernel as it was last launched."""
 

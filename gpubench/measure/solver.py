@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from gpubench.backends.runtime import Replay, Runtime
@@ -124,8 +125,15 @@ class Solver:
 
         return replayed, harness.replay_floor
 
+    @cached_property
+    def _queue_quickly(self) -> Callable[[], Any]:
+        """A device that waits for Python between launches spends energy on that too."""
+        if self.context.needs_host:
+            return self._queue
+        return self.station.runtime.prerecorded(self._queue)
+
     def burst(self, count: int, *, cold: bool, solving: bool) -> float:
-        """See `Subject.burst`."""
+        """See `Subject.burst`. A solve must have come before."""
         station, busy = self.station, 0.0
         for number in range(1, count + 1):
             station.link.enter(Phase.SOLVE)
@@ -133,7 +141,7 @@ class Solver:
             if cold:
                 station.harness.evict_caches()
             if solving:
-                self._queue()
+                self._queue_quickly()
             if cold or number == count or number % MOST_QUEUED == 0:
                 station.link.enter(Phase.PROBE)
                 busy += station.runtime.collect().time

@@ -25,7 +25,8 @@ def report(*launches):
 
 
 def hits(rate, sectors):
-    return {"lts__t_sector_hit_rate.pct": ("%", rate), "lts__t_sectors.sum": ("sector", sectors)}
+    counts = {"hit": rate * sectors // 100, "miss": (100 - rate) * sectors // 100}
+    return {f"lts__t_sectors_lookup_{k}.sum": ("sector", f"{n:,}") for k, n in counts.items()}
 
 
 def summary(text, *names):
@@ -54,10 +55,18 @@ def read_with(tmp_path, monkeypatch):
 
 
 def test_a_rate_is_weighted_by_what_it_is_a_share_of():
-    text = report(("a", hits(100, "3,000")), ("a", hits(0, 1000)), ("b", hits(0, 0)))
+    text = report(("a", hits(100, 3000)), ("a", hits(0, 1000)), ("b", hits(0, 0)))
     readings = summary(text, "gpu_l2_hit_rate")
     assert readings.values == {"gpu_l2_hit_rate": 0.75}
     assert readings.by_kernel == {"gpu_l2_hit_rate": {"a": 0.75}}
+
+
+def test_occupancy_is_weighted_by_active_cycles():
+    source, weight = COUNTERS["gpu_occupancy"].sources
+    launches = [("a", {source: ("%", p), weight: ("cycle", n)}) for p, n in [(80, 3), (40, 1)]]
+    assert summary(report(*launches), "gpu_occupancy").values == {
+        "gpu_occupancy": pytest.approx(0.7)
+    }
 
 
 def test_what_has_no_number_is_missing_and_never_zero():
@@ -123,6 +132,7 @@ def test_streams_dram_bytes_agree_with_its_count():
     with pytest.warns(gb.GpubenchWarning, match="no__such_metric"):
         ds = gb.run("stream", {"n": 1 << 26}, device="cuda", metrics=metrics, protocol=QUICK)
     assert ds.gpu_dram_bytes == pytest.approx(ds.bytes_read + ds.bytes_written, rel=0.1)
+    assert 0 <= ds.gpu_l2_hit_rate <= 1 and 0 <= ds.gpu_l1_hit_rate <= 1
     assert 0 < ds.gpu_occupancy <= 1 and 0 < ds.gpu_ipc <= 4
 
 

@@ -21,7 +21,10 @@ PER_CENT = 0.01
 
 @dataclass(frozen=True)
 class Counter:
-    """`source` is ncu's name. A ratio is averaged over launches by its `weight`, its divisor."""
+    """`source` is ncu's name. A ratio is averaged over launches by its `weight`, its divisor.
+
+    With `rest`, it is the share of `source` in the sum of the two.
+    """
 
     source: str
     units: str
@@ -29,10 +32,14 @@ class Counter:
     weight: str | None = None
     scale: float = 1
     higher_is_better: bool = False
+    rest: str | None = None
 
     def over(self, launches: Sequence[Profile]) -> float | None:
         """None where a ratio has nothing to divide by."""
         values = [launch.values[self.source] for launch in launches]
+        if self.rest:
+            whole = sum(values) + sum(launch.values[self.rest] for launch in launches)
+            return sum(values) / whole if whole else None
         if self.weight is None:
             return self.scale * ROLLUPS.get(self.source.rpartition(".")[2], sum)(values)
         weights = [launch.values[self.weight] for launch in launches]
@@ -41,11 +48,17 @@ class Counter:
 
     @property
     def sources(self) -> list[str]:
-        return [self.source, self.weight] if self.weight else [self.source]
+        return [name for name in (self.source, self.weight, self.rest) if name]
 
 
 def _share(source: str, long_name: str, weight: str) -> Counter:
     return Counter(source, "1", long_name, weight, PER_CENT, higher_is_better=True)
+
+
+def _hit_rate(unit: str, long_name: str) -> Counter:
+    """ncu's own rate takes its divisor from another replay, and can then pass 100%."""
+    hits, misses = (f"{unit}__t_sectors_lookup_{outcome}.sum" for outcome in ("hit", "miss"))
+    return Counter(hits, "1", long_name, higher_is_better=True, rest=misses)
 
 
 COUNTERS = {
@@ -59,12 +72,8 @@ COUNTERS = {
         ACTIVE_CYCLES,
         higher_is_better=True,
     ),
-    "gpu_l1_hit_rate": _share(
-        "l1tex__t_sector_hit_rate.pct", "GPU L1 hit rate", "l1tex__t_sectors.sum"
-    ),
-    "gpu_l2_hit_rate": _share(
-        "lts__t_sector_hit_rate.pct", "GPU L2 hit rate", "lts__t_sectors.sum"
-    ),
+    "gpu_l1_hit_rate": _hit_rate("l1tex", "GPU L1 hit rate"),
+    "gpu_l2_hit_rate": _hit_rate("lts", "GPU L2 hit rate"),
     "gpu_dram_bytes": Counter("dram__bytes.sum", "B", "DRAM traffic"),
     "gpu_dram_bytes_read": Counter("dram__bytes_read.sum", "B", "DRAM reads"),
     "gpu_dram_bytes_written": Counter("dram__bytes_write.sum", "B", "DRAM writes"),
