@@ -70,8 +70,11 @@ class Output:
         for path in (path for path, format in formats.items() if format == NETCDF):
             save(ds, path)
         try:
-            for path in (path for path, format in formats.items() if format != NETCDF):
-                write(self._content(ds, formats[path]), path)
+            for path, format in formats.items():
+                if format == "benchdnn":
+                    write(self._content(ds, format), path)
+                elif format != NETCDF:
+                    ds.gb.export(path, format)
         finally:
             shown = summary if summary is not None and self.printed == "text" else ds
             typer.echo(self._content(shown, self.printed), nl=False)
