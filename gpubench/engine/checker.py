@@ -13,7 +13,7 @@ from gpubench.engine.session import prepare
 from gpubench.measure import once
 from gpubench.measure.link import Task
 from gpubench.measure.probes import oclgrind
-from gpubench.measure.tether import tethered
+from gpubench.measure.tether import SOLVED, tethered
 from gpubench.model.build_logs import FIRST_FILE
 from gpubench.model.device import Device
 from gpubench.model.labels import describe_point
@@ -121,8 +121,8 @@ class Checker:
             )
         if outcome.status < 0:
             return f"The simulator died: {signal.strsignal(-outcome.status)}.\n{printed}".strip()
-        if outcome.status:
-            return printed or f"The solve exited with status {outcome.status}."
+        if outcome.status != SOLVED:
+            return printed or f"The process exited early, with status {outcome.status}."
         if log is None:
             return f"The simulator never opened its log.\n{printed}".strip()
         if check_log.was_cut_short(log):

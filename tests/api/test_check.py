@@ -52,7 +52,7 @@ def simulators(parent=None):
     found = []
     for child in psutil.Process(parent).children(recursive=True):
         try:
-            found += [child] * ("gpubench.measure.once" in child.cmdline())
+            found += [child] * ("gpubench.measure.tether" in child.cmdline())
         except psutil.Error:
             continue
     return found
@@ -148,6 +148,7 @@ def test_an_unknown_complaint_is_a_finding_and_a_flood_is_owned_up_to(monkeypatc
 
 def test_points_that_cannot_run_are_never_clean(monkeypatch):
     assert "nothing ran" in gb.check(doing(""), {"WG": 1 << 20}).failures[0]
+    assert "exited early" in gb.check(doing("", args=lambda: sys.exit())).failures[0]
     assert "CUDA C++" in gb.check(doing("", language="cuda")).failures[0]
     monkeypatch.setattr(limits, "host_room", lambda: 64 << 20)
     assert "check a smaller problem" in gb.check("stream", {"problem_size": "medium"}).failures[0]
@@ -182,9 +183,8 @@ def test_the_simulator_dies_with_its_parent():
     )
     with subprocess.Popen([sys.executable, "-c", script]) as parent:
         try:
-            (child,) = wait_for(
-                lambda: [c for c in simulators(parent.pid) if len(c.cmdline()) == 5]
-            )
+            (child,) = wait_for(lambda: simulators(parent.pid))
+            wait_for(lambda: any("oclgrind" in part.path for part in child.memory_maps()))
         finally:
             parent.kill()
     wait_for(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
