@@ -160,9 +160,9 @@ def inches(ax: Axes) -> tuple[float, float]:
     return ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi
 
 
-def headline(ax: Axes, title: str, caption: str = "") -> None:
-    """A title, over a caption that says how to read the panel."""
-    width = inches(ax)[0]
+def headline(ax: Axes, title: str, caption: str = "", *, inset: float = 0) -> None:
+    """A title, over a caption that says how to read the panel. Long labels take `inset` inches."""
+    width = inches(ax)[0] - inset
     lines = textwrap.wrap(caption, max(20, int(width * 15.5)))
     title = textwrap.fill(title, max(16, int(width * 13.5)))
     ax.set_title(plain(title), loc="left", fontsize=10.5, color=INK, pad=7 + 11 * len(lines))

@@ -13,9 +13,11 @@ from matplotlib.figure import Figure
 from gpubench.model.units import readable
 from gpubench.plot import canvas, scatter
 from gpubench.plot.lines import styles_of
+from gpubench.plot.scatter import MOST_IN_A_LEGEND
 from gpubench.results.consumption import consumption
-from gpubench.results.points import failures, is_ok, names_of, split, title_of
+from gpubench.results.points import Points, failures, is_ok, names_of, split, title_of
 
+ONE_SIZE = "Each application is at one size: the longest that the most devices and variants ran."
 DIAGONALS = "Along a diagonal, energy over time is constant."
 
 
@@ -23,13 +25,18 @@ def energy(ds: xr.Dataset, *, col: str | None = None, ax: Axes | None = None) ->
     """One solve's energy against its time. `col` gives a label a panel for each value."""
     found = consumption(ds)
     found.check_labels(col)
+    is_crowded = found.rows["app"].nunique() * found.rows["device"].nunique() > MOST_IN_A_LEGEND
+    if col is None and ax is None and is_crowded and "device" in found.varying:
+        col = "device"
     facets = [col] if col else []
     rows = scatter.grouped(found, found.rows, facets)
     parts, styles = split(rows, facets), styles_of(rows)
     figure, axes = canvas.panels(len(parts), ax, roomy=True)
     measured = rows[is_ok(rows) & (rows["energy"] > 0)]
     thinned = [scatter.thinned(measured[measured.index.isin(part.index)]) for part in parts]
-    measured = pd.concat([drawn for drawn, _ in thinned])
+    if sum(len(drawn) for drawn, _ in thinned) < len(measured):
+        measured = _at_one_size(found, measured)
+        thinned = [(measured[measured.index.isin(part.index)], ONE_SIZE) for part in parts]
     keys: dict[str, Artist] = {}
     for panel, part, (drawn, note) in zip(axes, parts, thinned, strict=True):
         title = names_of(part[:1], facets)[0] if col and len(part) else title_of(part)
@@ -46,6 +53,16 @@ def energy(ds: xr.Dataset, *, col: str | None = None, ax: Axes | None = None) ->
         canvas.headline(panel, title, " ".join(filter(None, notes)))
     canvas.legend(figure, ax, keys)
     return figure
+
+
+def _at_one_size(found: Points, rows: pd.DataFrame) -> pd.DataFrame:
+    """The panels share their axes, so an application must solve one problem in all of them."""
+    sizes = [name for name in found.varying if found.role(name) == "problem"]
+    chosen = [
+        max(split(own, sizes), key=lambda problem: (len(problem), problem["time"].max()))
+        for own in split(rows, ["app"])
+    ]
+    return pd.concat(chosen)
 
 
 def _draw_powers(ax: Axes) -> None:

@@ -147,7 +147,7 @@ def _lay_out_x(ax: Axes, values: pd.Series, x: xr.DataArray) -> list[float]:
     labels = list(dict.fromkeys(values.dropna().tolist()))
     if not labels or not is_numeric(values):
         labels = in_natural_order(labels)
-        is_long = sum(len(str(label)) + 1 for label in labels) > 11 * canvas.inches(ax)[0]
+        is_long = sum(len(str(label)) + 1 for label in labels) > 14 * canvas.inches(ax)[0]
         slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
         texts = [canvas.short(label, LONGEST_TICK) for label in labels]
         ax.set_xticks(range(len(labels)), texts, **slant if is_long else {})

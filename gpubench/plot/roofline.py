@@ -26,15 +26,17 @@ def roofline(
     ds: xr.Dataset,
     *,
     ceilings: xr.Dataset | None = None,
+    arithmetic: str | None = None,
     caches: Mapping[str, float] | None = None,
     ax: Axes | None = None,
 ) -> Figure:
     """A panel for each device, under the roof that its `stream` and `peak` points give.
 
-    Those come from `ceilings`, or else from these results. `caches`, in bytes by name, stands in
-    for the recorded sizes. A point above the roof is ringed, and named with the likely cause.
+    Those come from `ceilings`, or else from these results. `arithmetic` says which operations the
+    workloads count, such as "float32". `caches`, in bytes by name, stands in for the recorded
+    sizes. A point above the roof is ringed, and named with the likely cause.
     """
-    result = numbers.roofline(ds, ceilings, caches)
+    result = numbers.roofline(ds, ceilings, arithmetic, caches)
     found, cards = result.points, result.roofs
     figure, axes = canvas.panels(len(cards), ax, roomy=True, each=(6.2, 5.0))
     shown = [] if len(cards) < found.rows["device"].nunique() else ["device"]

@@ -18,7 +18,7 @@ MOST_IN_A_LEGEND = 10
 MOST_GROUPS = 48
 MOST_LARGE_MARKS = 200
 # Where a name may stand, in points from its mark, nearest first.
-OFFSETS = [(dx, dy) for dy in (0, 8, -8, 15, -15, 22, -22) for dx in (6, -6)]
+OFFSETS = [(side * (10 if dy else 7), dy) for dy in (0, 10, -10, 18, -18, 26) for side in (1, -1)]
 
 
 def grouped(found: Points, rows: pd.DataFrame, shown: Sequence[str] = ()) -> pd.DataFrame:
@@ -120,17 +120,21 @@ def _name_in_place(ax: Axes, ends: dict[str, tuple[float, float]]) -> None:
             offset: box.count_overlaps(taken) + 9 * (box.x0 < 0 or box.x1 > size[0])
             for offset, box in boxes.items()
         }
+        for dx, dy in OFFSETS:  # a name beyond another mark would be read as that mark's
+            way = Bbox.from_extents(x + min(dx, 0), y + min(dy, 0), x + max(dx, 0), y + max(dy, 0))
+            clashes[dx, dy] += 2 * way.count_overlaps(taken[: len(places)])
         offset = min(clashes, key=clashes.__getitem__)
         taken.append(boxes[offset])
         style: dict[str, Any] = {"ha": "left" if offset[0] > 0 else "right", "va": "center"}
-        if abs(offset[1]) > 8:
+        if offset[1]:
             style["arrowprops"] = {
                 "arrowstyle": "-",
-                "color": canvas.MUTED,
+                "color": canvas.FAINT,
                 "lw": 0.6,
                 "shrinkA": 0,
             }
-        style |= {"textcoords": "offset points", "size": 8, "color": canvas.INK, "zorder": 5}
+        style |= {"textcoords": "offset points", "size": 8, "color": canvas.INK, "zorder": 2.5}
+        style["bbox"] = {"fc": "white", "ec": "none", "pad": 0.4, "alpha": 0.85}
         ax.annotate(canvas.plain(name), ends[name], offset, **style)
 
 

@@ -35,8 +35,7 @@ def speedup(
     `baseline` is a label's value, such as `"naive"`, or a dict such as `{"block": 8}`. By default
     it is the variant `baseline`, or the first variant, or the slowest device.
     """
-    found, chosen = speedups(ds, baseline, metric)
-    found.check_labels(x)
+    found, chosen = speedups(ds, baseline, metric, [x, col, row])
     x = x or _default_x(found, [*chosen, col, row], list(chosen))
     rows, is_base = found.rows, found.rows["is_baseline"]
     labels = list(chosen)

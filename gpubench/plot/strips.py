@@ -40,7 +40,9 @@ class Strips:
         text = " ".join(filter(None, [*notes, *self.points.notes]))
         title = title_of(self.points.rows)
         if len(self.panels) == 1:
-            canvas.headline(self.panels[0][0], ", ".join(filter(None, [title, *self.titles])), text)
+            ax, title = self.panels[0][0], ", ".join(filter(None, [title, *self.titles]))
+            longest = max((len(name.get_text()) for name in ax.get_yticklabels()), default=0)
+            canvas.headline(ax, title, text, inset=max(0, longest / 14 - 1.3))
             return
         for (panel, _), name in zip(self.panels, self.titles, strict=True):
             canvas.headline(panel, name)

@@ -94,6 +94,8 @@ def _with_fit(line: str, curve: pd.DataFrame, names_base: bool) -> str:
         return line
     base, serial = curve[["base_threads", "serial_fraction"]].iloc[0]
     fit = f"{serial:.1%} serial"
+    ends = curve.filter(["serial_fraction_low", "serial_fraction_high"]).iloc[0].dropna()
+    fit += " ({:.1%} to {:.1%})".format(*ends) if len(ends) == 2 else ""
     if np.isnan(serial):
         fit = (
             "above the ideal"

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from gpubench.model.errors import GpubenchError
+from gpubench.results.points import CACHE_SIZES
 
 
 def checked_sizes(caches: Any) -> dict[str, float]:
@@ -22,8 +23,8 @@ def checked_sizes(caches: Any) -> dict[str, float]:
 
 def recorded_sizes(rows: pd.DataFrame) -> dict[str, dict[str, float]]:
     """By device, for those whose results hold them."""
-    if "cache_sizes" not in rows:
+    if CACHE_SIZES not in rows:
         return {}
-    pairs = rows[["device", "cache_sizes"]].dropna().drop_duplicates().to_numpy().tolist()
+    pairs = rows[["device", CACHE_SIZES]].dropna().drop_duplicates().to_numpy().tolist()
     sizes = {device: json.loads(text) for device, text in pairs if text}
     return {device: each for device, each in sizes.items() if each}

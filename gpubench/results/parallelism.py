@@ -96,6 +96,9 @@ def _with_threads(ds: xr.Dataset, metric: str) -> Points:
     left_out = int((~(counts > 0)).sum())
     # A constraint that ties the size to the threads leaves the rest of the grid invalid.
     tried = ~rows["status"].isin([Status.INVALID.value, Status.PENDING.value])
+    invalid = counts[(rows["status"] == Status.INVALID.value) & (counts > 0)]
+    refused = ", ".join(f"{count:g}" for count in sorted(set(invalid) - set(counts[tried])))
+    found = found.noting(f"Invalid, so not shown: threads = {refused}." * bool(refused))
     rows = rows.assign(**{THREADS: counts})[(counts > 0) & tried].astype({THREADS: int})
     if rows.empty:
         raise GpubenchError("No point with `threads` was measured. See ds.gb.table() for why.")
@@ -158,11 +161,18 @@ def _scaled(curve: pd.DataFrame, metric: str, weak: bool) -> pd.DataFrame:
             ratio = work * base[metric + end] / timed[metric + other]
             ratio = ratio.iloc[1:] if end else ratio
             curve[f"speedup{end}"], curve[f"efficiency{end}"] = ratio, ratio / ideal
-    measured = np.log(curve["speedup"][timed.index].to_numpy())
-    misfit = np.log(law(SERIAL_FRACTIONS[:, None], threads, threads[0], weak)) - measured
-    serial = SERIAL_FRACTIONS[(misfit**2).sum(axis=1).argmin()]
-    # Neither law allows a gain above the ideal, or a loss.
-    is_outside = serial == 1 or (serial == 0 and curve["efficiency"].max() > IDEAL_WITHIN)
-    return curve.assign(
-        base_threads=base[THREADS], serial_fraction=np.nan if is_outside else serial
-    )
+
+    def fitted(column: str) -> float:
+        speedups = curve[column][timed.index].to_numpy()[1:]
+        model = law(SERIAL_FRACTIONS[:, None], threads[1:], threads[0], weak)
+        misfit = (np.log(model / speedups) ** 2).sum(axis=1)
+        return SERIAL_FRACTIONS[misfit.argmin()] if np.isfinite(speedups).all() else np.nan
+
+    curve["base_threads"], serial = base[THREADS], fitted("speedup")
+    # Neither law allows a loss, or a gain above the ideal.
+    if serial < 1 and (serial > 0 or curve["efficiency"].max() <= IDEAL_WITHIN):
+        curve["serial_fraction"] = serial
+        if "speedup_low" in curve:
+            curve["serial_fraction_low"] = fitted("speedup_high")
+            curve["serial_fraction_high"] = fitted("speedup_low")
+    return curve

@@ -17,6 +17,7 @@ from gpubench.results.ranking import objectives_of, sign_of
 from gpubench.results.tables import numeric_names, table
 
 KERNEL = "kernel"
+CACHE_SIZES = "cache sizes"
 # These say what ran, so their values read well without their names.
 SELF_NAMING = ("app", "variant", "app_variant", "device", "cache", "problem_size", KERNEL)
 
@@ -65,6 +66,8 @@ def points(ds: xr.Dataset, metrics: Sequence[str], *, labels: Sequence[str | Non
     plain += [n for n in objectives_of(ds)[:1] if n not in plain and n in numeric_names(trials)]
     extra = [name for name in ("cache_sizes", "host") if name in trials.data_vars]
     rows = table(trials, plain, pooled=pooled, extra=extra)
+    if "cache_sizes" in extra:  # under a name that no parameter can have
+        rows = rows.rename(columns={"cache_sizes": CACHE_SIZES})
     varying = _varying(ds, trials, rows) + ["repeat"] * (not pooled and "repeat" in rows)
     if along_kernel:
         rows = _row_for_each_kernel(trials, rows, along_kernel, pooled)

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from gpubench.model.errors import GpubenchError
+from gpubench.model.errors import GpubenchError, unknown
 from gpubench.model.status import Status
 from gpubench.results.caches import checked_sizes, recorded_sizes
 from gpubench.results.ceilings import (
     FLOAT32,
     INT8,
     INTEGER,
+    KINDS,
     Ceilings,
     card_of,
     ceilings_of,
@@ -43,13 +44,18 @@ class Roofline:
 
 
 def roofline(
-    ds: xr.Dataset, ceilings: xr.Dataset | None = None, caches: Mapping[str, float] | None = None
+    ds: xr.Dataset,
+    ceilings: xr.Dataset | None,
+    arithmetic: str | None,
+    caches: Mapping[str, float] | None,
 ) -> Roofline:
     """Rows with `intensity` and `COLUMNS`. `above_roof` is empty, or gives the likely cause."""
     if ceilings is not None and not isinstance(ceilings, xr.Dataset):
         raise GpubenchError(
             f"ceilings must be a Dataset, not a {type(ceilings).__name__}. Open it with gb.load."
         )
+    if arithmetic is not None and arithmetic not in list(KINDS):
+        raise unknown("arithmetic", arithmetic, KINDS)
     found = points(ds, METRICS)
     source = found if ceilings is None else points(ceilings, METRICS)
     rows = found.rows[found.rows["status"] != Status.PENDING.value]
@@ -69,7 +75,7 @@ def roofline(
         card, last = part[CARD].iloc[0], max(given.values() or recorded, default=None)
         measured = ceilings_of(source, card, last)
         roofs[card] = measured or _advice(found, source, part["device"].iloc[0])
-        verdicts = [_judged(row, measured) for row in part.to_dict("records")]
+        verdicts = [_judged(row, measured, arithmetic) for row in part.to_dict("records")]
         judged.append(part.assign(**pd.DataFrame(verdicts, part.index, COLUMNS)))
     if not any(isinstance(each, Ceilings) for each in roofs.values()):
         raise GpubenchError(next(iter(roofs.values()), "Nothing has been measured yet."))
@@ -80,9 +86,10 @@ def roofline_table(
     ds: xr.Dataset,
     *,
     ceilings: xr.Dataset | None = None,
+    arithmetic: str | None = None,
     caches: Mapping[str, float] | None = None,
 ) -> pd.DataFrame:
-    found = roofline(ds, ceilings, caches).points
+    found = roofline(ds, ceilings, arithmetic, caches).points
     return found.listing("intensity", "flops", "bandwidth", *COLUMNS)
 
 
@@ -97,8 +104,10 @@ def _advice(found: Points, source: Points, device: str) -> str:
     )
 
 
-def _judged(row: dict[Any, Any], roofs: Ceilings | None) -> tuple[str, str, float, float, str]:
-    kind = KIND_OF_APP.get(row["app"], "")
+def _judged(
+    row: dict[Any, Any], roofs: Ceilings | None, arithmetic: str | None
+) -> tuple[str, str, float, float, str]:
+    kind = arithmetic or KIND_OF_APP.get(row["app"], "")
     if roofs is None or row["status"] != Status.OK.value:
         return kind, "", np.nan, np.nan, ""
     own = roofs.for_kind(kind, row.get("app_variant", row.get("variant")))

@@ -19,45 +19,64 @@ from gpubench.results.points import (
     counted,
     follows,
     is_ok,
+    listed,
     points,
     winners,
 )
 from gpubench.results.ranking import sign_of
 from gpubench.results.tables import numeric_names
 
-# With more configurations than this, each side is represented by its best.
+# With more lines than this, each side is represented by its best.
 MOST_CONFIGURATIONS = 12
 ANY = -1
 
 
 def speedups(
-    ds: xr.Dataset, baseline: Any = None, metric: str = "time"
+    ds: xr.Dataset, baseline: Any, metric: str, axes: Sequence[str | None]
 ) -> tuple[Points, dict[str, Any]]:
-    """Rows with `speedup`, which is above 1 where a point is better; and the baseline's labels."""
+    """Rows with `speedup`, which is above 1 where a point is better; and the baseline's labels.
+
+    `axes` are the labels that the figure spreads out.
+    """
     schema.check_is_result(ds)
     if metric not in numeric_names(ds):
         raise unknown("metric", metric, numeric_names(ds))
     found = points(ds, [metric])
+    found.check_labels(*axes)
     chosen = _resolved(found, baseline, metric)
     found = replace(found, varying=list(dict.fromkeys([*found.varying, *chosen])))
-    knobs = [n for n in found.varying if found.role(n) == "tuning" and n not in chosen]
-    if count_of(found.rows, knobs) > MOST_CONFIGURATIONS:
-        found = winners(found, list(chosen))
+    shown = [*chosen, *filter(None, axes)]
+    knobs = [n for n in found.varying if found.role(n) == "tuning" and n not in shown]
+    # Other tools' files do not say which parameters are sizes, so there all must agree.
+    is_strict = not found.with_role("problem") and "finalist" not in found.rows
+    # Unless x is given, the first of them can be x.
+    if count_of(found.rows, knobs if axes[0] else knobs[1:]) > MOST_CONFIGURATIONS:
+        found, is_strict = winners(found, shown), False
+        found = replace(found, varying=list(dict.fromkeys([*found.varying, *shown])))
     rows = found.rows.reset_index(drop=True)
     is_base = _is_baseline(rows, chosen)
     found = replace(found, rows=rows)
     context, differing = _context(found, list(chosen))
-    partners = _partners(found, is_base, context, list(chosen), metric)
+    partners = _partners(found, chosen, context, metric, is_strict)
     rows = rows.assign(**_ratios(rows, partners, metric, sign_of(ds, metric)), is_baseline=is_base)
     alone = int((is_ok(rows) & rows[metric].notna() & rows["speedup"].isna()).sum())
     return replace(found, rows=rows).noting(
-        f"They also differ in {', '.join(differing)}." if differing else "",
+        f"They also differ in {listed(differing)}." if differing else "",
         f"Not shown: {counted(alone)} with no ok baseline for the same problem." if alone else "",
     ), chosen
 
 
-def speedup_table(ds: xr.Dataset, baseline: Any = None, metric: str = "time") -> pd.DataFrame:
-    return speedups(ds, baseline, metric)[0].listing(metric, f"baseline_{metric}", "speedup")
+def speedup_table(
+    ds: xr.Dataset,
+    baseline: Any = None,
+    metric: str = "time",
+    *,
+    x: str | None = None,
+    col: str | None = None,
+    row: str | None = None,
+) -> pd.DataFrame:
+    found, _ = speedups(ds, baseline, metric, [x, col, row])
+    return found.listing(metric, f"baseline_{metric}", "speedup")
 
 
 def _is_baseline(rows: pd.DataFrame, chosen: Mapping[str, Any]) -> np.ndarray:
@@ -103,7 +122,7 @@ def _default(found: Points, metric: str) -> dict[str, Any]:
         raise GpubenchError(
             "A speed-up needs rivals, and these points are all of different problems. Sweep "
             "variant, device or a tuning parameter, join results with gb.combine, or name a "
-            "baseline, as in baseline={'app': 'gemm'}."
+            "baseline, as in baseline={'app': 'gemm'}. For threads, see plot.threads()."
         )
     name = min(names, key=preference)
     rows = found.rows
@@ -130,7 +149,8 @@ def _context(found: Points, along: Sequence[str]) -> tuple[list[str], list[str]]
     context = [n for n in labels if found.role(n) != "tuning" and rows[n].nunique() > 1]
     if "problem" in roles or "app" in along:  # then other sizes follow from the baseline's
         kept = [n for n in found.varying if n in context and not follows(rows, n, along)]
-        return [n for n in context if n in kept or n not in problem], []
+        same = [n for n in context if n in kept or n not in problem]
+        return same, [n for n in context if not follows(rows, n, same)]
     # A user's label stands for whatever is constant under it.
     excusable = ["app", "device", "cache"] * bool({*along} - {*schema.IDENTITY} and None in roles)
     excusable = list(context) if "label" in roles else excusable
@@ -155,15 +175,12 @@ def _agree(candidates: np.ndarray, own: np.ndarray) -> np.ndarray:
 
 
 def _partners(
-    found: Points, is_base: np.ndarray, context: Sequence[str], along: Sequence[str], metric: str
+    found: Points, chosen: Mapping[str, Any], context: Sequence[str], metric: str, is_strict: bool
 ) -> np.ndarray:
     """For each row, the position of its baseline, or -1."""
-    rows = found.rows
-    knobs = [n for n in found.varying if found.role(n) == "tuning" and n not in along]
-    # Other tools' files do not say which parameters are sizes, so there all must agree.
-    knows_problem = bool(found.with_role("problem")) or "finalist" in rows
-    if not knows_problem and not found.notes:
-        knobs = [name for name in found.with_role("tuning") if name not in along]
+    rows, is_base = found.rows, _is_baseline(found.rows, chosen)
+    tuning = [name for name in found.with_role("tuning") if name not in chosen]
+    knobs = [name for name in tuning if is_strict or name in found.varying]
     problems, settings = _codes(rows, context), _codes(rows, knobs)
     bases = np.flatnonzero(is_base)
     bases = bases[np.argsort(sign_of(found.trials, metric) * rows[metric].to_numpy()[bases])]
@@ -173,7 +190,7 @@ def _partners(
         if len(np.unique(problems[same], axis=0)) > 1:  # it lacks what tells those problems apart
             same = same[(problems[same] == problems[row]).all(axis=1)]
         alike = same[_agree(settings[same], settings[row])]
-        if alike.size or (same.size == 1 and knows_problem and "threads" not in knobs):
+        if alike.size or (same.size == 1 and not is_strict and "threads" not in knobs):
             partners[row] = (alike if alike.size else same)[0]
     return partners
 

@@ -143,7 +143,7 @@ class Analyser(w.VBox):
         self._source = source
         counts = source.ds["status"].to_numpy().ravel().tolist()
         summary = ", ".join(f"{counts.count(s):,} {s}" for s in dict.fromkeys(counts))
-        lines = [f"Points: {summary or 'none'}.", *(remarks or [])]
+        lines = [f"{source.name}: {summary or 'no points'}.", *(remarks or [])]
         self._opening.value = "".join(block(line, "note") for line in lines)
         self._figure_section.show(True)
         self._filter_section.show(bool(self._form.filters.children))

@@ -28,6 +28,7 @@ class Source:
 
     ds: xr.Dataset
     code: str = ""
+    name: str = "Your Dataset"
 
     def __repr__(self) -> str:
         return self.code
@@ -44,11 +45,11 @@ def opened(given: Any, format: str | None = None) -> Source:
     elif not isinstance(given, str | os.PathLike):
         raise GpubenchError(f"Give a Dataset or a file's path, not a {type(given).__name__}.")
     elif given in recordings() and not Path(given).exists():
-        source = Source(recorded(str(given)), f"gb.recorded({given!r})")
+        source = Source(recorded(str(given)), f"gb.recorded({given!r})", str(given))
     else:
         path = Path(given).expanduser().absolute()
         named = f", format={format!r}" if format else ""
-        source = Source(load(path, format), f"gb.load({str(path)!r}{named})")
+        source = Source(load(path, format), f"gb.load({str(path)!r}{named})", path.name)
     if not isinstance(source.ds, xr.Dataset):
         raise GpubenchError(f"{given} describes a search space and holds no results. Open another.")
     schema.check_is_result(source.ds)

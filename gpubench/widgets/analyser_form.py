@@ -10,6 +10,7 @@ from gpubench.model.errors import GpubenchError
 from gpubench.model.labels import label
 from gpubench.plot.menu import Plots
 from gpubench.results import schema
+from gpubench.results.ceilings import KINDS
 from gpubench.results.layout import in_natural_order
 from gpubench.results.points import kernel_metrics, points
 from gpubench.results.tables import numeric_names
@@ -31,7 +32,7 @@ OPTIONS: dict[str, dict[str, tuple[str, str]]] = {
     "threads": {"metric": ("metric", "times"), "weak": ("scaling", "weak")},
     "breakdown": {"transfers": ("transfers", "transfers"), **COLUMNS},
     "energy": COLUMNS,
-    "roofline": {"ceilings": ("ceilings", "typed"), **CACHES},
+    "roofline": {"ceilings": ("ceilings", "typed"), "arithmetic": ("operations", "kinds")} | CACHES,
     "distribution": {"metric": ("metric", "spreads"), **COLUMNS},
     "heatmap": {**METRIC, "x": ("x axis", "labels"), "y": ("y axis", "labels")},
     "convergence": METRIC,
@@ -109,7 +110,7 @@ class Form:
 
     def _list(self, name: str, values: list[Any]) -> w.SelectMultiple:
         options = [(str(value), position) for position, value in enumerate(values)]
-        rows = min(len(values), 5)
+        rows = min(len(values), 6)
         box = w.SelectMultiple(options=options, description=name, rows=rows, **row_style())
         box.observe(lambda _: self._on_change(), "value")
         return box
@@ -138,6 +139,7 @@ def _menus(
         "spreads": ["time_samples", *metrics],
         "times": [name for name in metrics if ds[name].attrs.get("units") == "s"],
         "labels": labels,
+        "kinds": list(KINDS),
         "axes": [*labels, *(name for name in ("footprint", "operations") if name in metrics)],
     }
     menus: dict[str, dict[str, Any]] = {

@@ -131,6 +131,8 @@ def test_two_searches_are_compared_by_their_winners(space, words):
     both = gb.combine([space.assign_coords(device="new"), slow.assign_coords(device="old")])
     assert both.gb.plot.table("speedup").speedup.tolist() == pytest.approx([3, 1])
     assert "the best time, over A, B, C" in words(both.gb.plot.speedup())
+    by_a = both.gb.plot.table("speedup", baseline="old", x="A").query("device == 'new'")
+    assert by_a.speedup.tolist() == pytest.approx([3 * 8.0 ** (3 - 2 * a) for a in range(4)])
 
 
 def amdahl(serial, counts, n=1):
@@ -213,3 +215,32 @@ def test_a_law_that_cannot_fit_gives_no_serial_share(made, words, time, verdict)
 def test_a_bad_request_says_what_to_do(ladder, draw, message):
     with pytest.raises(gb.GpubenchError, match=message):
         draw(ladder.gb.plot)
+
+
+def test_the_serial_share_has_a_range_and_invalid_counts_are_named(made, words):
+    rows = [row | {"status": "ok"} for row in amdahl(0.2, (1, 2))]
+    ds = made([*rows, {"n": 1, "threads": 64, "time_ms": None, "status": "invalid"}])
+    ds = ds.assign(time_low=ds.time * [1, 0.55 / 0.6, 1], time_high=ds.time * [1, 0.75 / 0.6, 1])
+    text = words(ds.gb.plot.threads())
+    assert "20.0% serial (10.0% to 50.0%)" in text and "not shown: threads = 64" in text
+
+
+def test_a_second_plot_on_one_ax_keeps_the_first_in_view(ladder):
+    ax = Figure().add_subplot()
+    for variant in ("local", "tuned"):
+        ladder.sel(variant=variant).gb.plot.scaling(ax=ax)
+    assert ax.get_ylim()[1] > ladder.time.sel(variant="local").max()
+
+
+def test_a_files_one_long_column_is_an_axis_and_not_a_search(recorded):
+    times = {"a": 6, "b": 2}
+    rows = [
+        {"variant": v, "size": n, "time_ms": t * n} for v, t in times.items() for n in range(1, 30)
+    ]
+    assert marks(recorded(rows).gb.plot.speedup().axes[0])[0][:, 1] == pytest.approx([3] * 29)
+
+
+def test_a_baseline_along_a_problem_parameter_says_what_else_differs(made, words):
+    ds = made([{"n": 10 * p, "bits": p, "time_ms": p} for p in (1, 2)])
+    ds["bits"].attrs["role"] = "problem"
+    assert "They also differ in n" in words(ds.gb.plot.speedup({"bits": 1}))

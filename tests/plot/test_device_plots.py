@@ -186,3 +186,22 @@ def test_failures_show_and_users_text_stays_text(plot, ladder, h100, crashed, wo
     text = words(figure)
     assert ("crashed" in text or "failed" in text) and "_b" in text
     assert "$" not in text.replace("\\$", "")
+
+
+def test_a_users_workload_gets_a_share_of_the_flat_roof_once_its_arithmetic_is_named(h100):
+    own = h100.sel(app="gemm", problem_size="large").assign_coords(app="mine")
+    assert own.gb.plot.table("roofline", ceilings=h100).share_of_roof.isna().all()
+    rows = own.gb.plot.table("roofline", ceilings=h100, arithmetic="float32")
+    assert rows.share_of_roof.item() == (own.flops / h100.flops.sel(app="peak").max()).item()
+
+
+def test_crowded_energy_panels_compare_one_problem(made):
+    runs = {"small": (1,), "big": (1, 100)}
+    rows = [
+        {"app": f"app{app}", "device": device, "n": n, "time_ms": n}
+        for app in range(11)
+        for device, sizes in runs.items()
+        for n in sizes
+    ]
+    for ax in with_energy(made(rows)).gb.plot.energy().axes:
+        assert {text.xy[0] for text in ax.texts if text.get_text().startswith("app")} == {0.001}
