@@ -62,7 +62,9 @@ class Hierarchy {
 public:
     explicit Hierarchy(uint64_t line) : line_(line) {}
 
-    void add(unsigned place, Cache cache) { parts_.push_back({Mask(1 << place), std::move(cache)}); }
+    void add(unsigned place, Cache cache) {
+        parts_.push_back({Mask(1 << place), std::move(cache)});
+    }
 
     // One request for each line that the bytes lie in. `traffic` must last until `settle`.
     void access(uint64_t address, uint64_t size, Traffic &traffic) {
@@ -75,9 +77,8 @@ public:
     void settle() {
         for (Opening opening : openings_) {
             for (Part &part : parts_) {
-                if ((opening.filled & part.bit) && part.cache.touch(opening.address) == Cache::HIT) {
-                    opening.absent &= ~part.bit;
-                }
+                if (!(opening.filled & part.bit)) continue;
+                if (part.cache.touch(opening.address) == Cache::HIT) opening.absent &= ~part.bit;
             }
             opening.traffic->warm.count(opening.absent);
         }
