@@ -33,7 +33,7 @@ from gpubench.model.errors import GpubenchError
 ZIP_SIGNATURE = b"PK\x03\x04"
 MAX_FILES = 200_000
 MAX_CSV_BYTES = 1 << 20
-ARCHIVE = re.compile(r"aiwc_(?P<app>.+)_(?P<size>[^_]+)_\d+\.zip", re.IGNORECASE)
+ARCHIVE = re.compile(r"aiwc_(?P<app>.+)_(?P<size>[^_]+)_(?P<n>\d{1,9})\.zip", re.IGNORECASE)
 MEMBER = re.compile(r"aiwc_(?P<kernel>.+)_(?P<n>\d{1,9})(?P<kind>\.csv|_itb\.log)", re.IGNORECASE)
 
 Opener = Callable[[], IO[Any]]
@@ -89,7 +89,7 @@ def _of_archive(path: Path) -> Run:
                     raise ValueError("it is encrypted or not deflated; unpack it, and zip it again")
             is_ours = zipped.comment.startswith(SIGNATURE)
             named = ARCHIVE.fullmatch(path.name)
-            run = Run(named["app"], size=named["size"]) if named else Run(path.stem)
+            run = Run(named["app"], named["size"], int(named["n"])) if named else Run(path.stem)
             run.is_sampled = is_ours and bool(json.loads(zipped.comment).get("estimated"))
             members = [(PureWindowsPath(e.filename).name, partial(zipped.open, e)) for e in entries]
             return _of_members(run, members, is_ours=is_ours)

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,6 +30,7 @@ class Run:
 
     app: str
     size: str | None = None
+    number: int = 0
     launches: list[Launch] = field(default_factory=list)
     transfers: dict[tuple[str, str], float] | None = None
     is_sampled: bool = False
@@ -38,12 +38,11 @@ class Run:
 
 
 def dataset_of(runs: Sequence[Run]) -> xr.Dataset:
-    points, seen = [_trial(run) for run in runs], Counter[tuple[str, str | None]]()
+    points = [_trial(run) for run in runs]
     if len({(run.app, run.size) for run in runs}) < len(runs):
         # They may differ in anything, so they are not repeats to be pooled.
         for point, run in zip(points, runs, strict=True):
-            point.labels["archive"] = seen[run.app, run.size]
-            seen[run.app, run.size] += 1
+            point.labels["archive"] = run.number
     roles = {"problem_size": "problem", "archive": ""}
     ds = trials.dataset(points, "time", roles=roles, untimed=UNTIMED)
     variables: dict[str, Any] = {}

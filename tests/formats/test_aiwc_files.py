@@ -145,6 +145,13 @@ def test_an_archive_that_lacks_a_launch_has_no_totals(tmp_path):
     assert "only some launches" in ds.aiwc_instructions_reason.item()
 
 
+def test_a_folder_gives_a_point_for_each_archive(tmp_path):
+    for number in (2, 10):
+        zipped(tmp_path, {"aiwc_a_0.csv": of_2021(reads=number)}, f"aiwc_lud_tiny_{number}.zip")
+    ds = gb.load(tmp_path)
+    assert ds.archive.values.tolist() == ds.aiwc_reads.values.tolist() == [10, 2]
+
+
 def test_a_bad_archive_is_refused(tmp_path, monkeypatch):
     members = {"aiwc_a_0.csv": of_2021(), "aiwc_a_0_itb.log": "7\n" * 5000 + "x\n"}
     path = zipped(tmp_path, members)
