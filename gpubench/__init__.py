@@ -8,20 +8,29 @@ from gpubench.model.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from gpubench import cltune, published, strategies
-    from gpubench.api.catalogue import apps, devices, metrics
+    from gpubench.api.catalogue import apps, devices, metrics, register_metric
+    from gpubench.api.checking import check
+    from gpubench.api.comparing import compare
     from gpubench.api.files import combine, load, recorded, save
+    from gpubench.api.rerunning import rerun
     from gpubench.api.running import compute, run, start
     from gpubench.api.tuning import forget, tune
+    from gpubench.api.versioning import versions
     from gpubench.engine.job import Job
     from gpubench.model.application import Application, Counts, Expected
     from gpubench.model.arguments import In, InOut, Local, Out, Scratch
+    from gpubench.model.command import Command
     from gpubench.model.device import Device
     from gpubench.model.errors import GpubenchError, GpubenchWarning
+    from gpubench.model.function import Function
     from gpubench.model.kernel import Kernel
+    from gpubench.model.metric import Metric
     from gpubench.model.parameter import Parameter
     from gpubench.model.program import Program
     from gpubench.model.protocol import Protocol
+    from gpubench.model.simulation import Simulation
     from gpubench.model.space import Space
+    from gpubench.widgets.analyser import Analyser
     from gpubench.widgets.explorer import Explorer
     from gpubench.widgets.tuner import Tuner
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpubench.engine.check_report import Finding, Place
-from gpubench.model.build_logs import FIRST_FILE, _places
+from gpubench.model.build_logs import FIRST_FILE, places
 
 # A report is a headline over indented lines.
 REPORT = re.compile(r"^(\S.*)\n?((?:\t.*\n?)*)", re.MULTILINE)
@@ -35,8 +35,8 @@ class Sources:
 
     def __init__(self, text: str, first_file: str = FIRST_FILE) -> None:
         lines = text.split("\n")
-        self._places = _places(lines)
-        self._lines = {place: lines[index].rstrip() for index, place in self._places.items()}
+        self.places = places(lines)
+        self._lines = {place: lines[index].rstrip() for index, place in self.places.items()}
         self._files = {file for file, _ in self._lines}
         self._first_file = first_file
 
@@ -48,7 +48,7 @@ class Sources:
 
     def renumbered(self, build_log: str) -> str:
         def place(match: re.Match[str]) -> str:
-            found = self._places.get(int(match[1]) - 1)
+            found = self.places.get(int(match[1]) - 1)
             return f"{self._place(*found)}:" if found else match[0]
 
         return PHYSICAL_PLACE.sub(place, build_log)

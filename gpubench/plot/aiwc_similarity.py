@@ -57,7 +57,7 @@ def similarity(ds: xr.Dataset, *, kernels: bool | None = None, ax: Axes | None =
     )
     caption = [method, JOINED * (len(ends) < len(rows)), *found.notes]
     canvas.headline(panel, "Similarity of workloads", " ".join(filter(None, caption)))
-    scatter._name_in_place(panel, ends)
+    scatter.name_in_place(panel, ends)
     return figure
 
 

@@ -79,7 +79,7 @@ def draw_points(
             _draw_intervals(ax, own, x, y, colour)
         ends[line] = (own[x].iloc[-1], own[y].iloc[-1])
     if len(ends) > MOST_IN_A_LEGEND and max(map(len, ends)) <= 24:
-        _name_in_place(ax, ends)
+        name_in_place(ax, ends)
         return {}
     return {line: canvas.key(**styles[line], ls="") for line in ends if line}
 
@@ -104,7 +104,7 @@ def _draw_intervals(ax: Axes, rows: pd.DataFrame, x: str, y: str, colour: Any) -
         ax.hlines(rows[y], rows[f"{x}_low"], rows[f"{x}_high"], color=colour, linewidth=1)
 
 
-def _name_in_place(ax: Axes, ends: dict[str, tuple[float, float]]) -> None:
+def name_in_place(ax: Axes, ends: dict[str, tuple[float, float]]) -> None:
     """Each name takes the nearest place that is clear of the other names and their marks."""
     size = 72 * 0.9 * np.array(canvas.inches(ax))
     to_share = ax.transScale + ax.transLimits
