@@ -13,7 +13,7 @@ import numpy as np
 
 from gpubench.applications.catalogue import PACKAGE
 from gpubench.backends.runtime import Build
-from gpubench.engine import limits
+from gpubench.engine import data_files, limits
 from gpubench.engine.builders import Builders, pool_size
 from gpubench.engine.crew import Crew
 from gpubench.engine.journal import Journal
@@ -113,10 +113,12 @@ class Session:
         except PointError as error:
             return _stamped(Record(status=error.status, message=str(error)), protocol)
         source = sys.intern(program.source)  # thousands of records share one copy
-        if self._journal and (record := self._journal.get(key)):
+        if self._journal and (record := self._journal.get(key)) and not data_files.edited(record):
             record.source = source
             return record
+        before = data_files.states(point) if self._journal else {}
         record, lasting = self._attempt(point, task)
+        record.files_read = data_files.left_alone(before)
         record.source, record.source_hash = source, program.source_hash()
         _stamped(record, protocol).build_hash = digest(build)[:16]
         if self._journal and lasting:

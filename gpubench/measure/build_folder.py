@@ -14,10 +14,12 @@ from gpubench.measure import child
 from gpubench.measure.link import Task
 from gpubench.measure.probes.base import Invocation
 from gpubench.model.one_run import CommandWorkload
+from gpubench.model.source_files import is_code
 from gpubench.model.status import PointError, Status
 
 COMPILED = (b"\x7fELF", b"!<arch>\n", b"\xcf\xfa\xed\xfe")
-LONG_AGO = 86_400  # make warns of a date of 0
+# Dates for what is surely a product, and for what may be a product or a source.
+COMPILED_ON, WRITTEN_ON = 10**8, 2 * 10**8
 # Left by a make that started us, they would steer the user's.
 OUTER_MAKE = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL")
 
@@ -137,10 +139,11 @@ class BuildFolder:
 
 
 def _copy(source: Path, target: Path) -> None:
-    """What was compiled before is made to look stale, or make would ignore the parameters."""
+    """Earlier builds' products are made to look stale, or make would ignore the parameters."""
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy2(source, target)
     target.chmod(target.stat().st_mode | 0o200)
-    with target.open("rb") as file:
-        if file.read(8).startswith(COMPILED):
-            os.utime(target, (LONG_AGO, LONG_AGO))
+    if not is_code(target):
+        with target.open("rb") as file:
+            date = COMPILED_ON if file.read(8).startswith(COMPILED) else WRITTEN_ON
+        os.utime(target, (date, date))

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import Any, ClassVar
 
 from gpubench.model.application import Application, Counts, Inputs, Outputs
@@ -82,6 +83,10 @@ class HostedWorkload(Workload):
     def revision(self, config: Config) -> str:
         """What else outside Python could change a point's result."""
         return ""
+
+    def data_files(self, config: Config) -> list[Path]:
+        """Files that a point is given, of which it may read some and write others."""
+        return []
 
     def counts(self, config: Config, inputs: Inputs, outputs: Outputs) -> Counts:
         return Counts(*(evaluate(getattr(self.app.given, name), config) for name in COUNTS))

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpubench.model.fingerprint import INSTALLED
+from gpubench.model.fingerprint import INSTALLED, fingerprint
 from gpubench.model.host_values import is_array, is_on_gpu
 
 GPU_PACKAGES = {"cupy", "cupyx", "cupy_backends", "pycuda", "cudf", "cuml", "triton"}
@@ -19,10 +19,14 @@ UNTELLING = {*sys.stdlib_module_names, "gpubench", "__main__"}
 
 @dataclass
 class Mentions:
-    """The installed packages that some functions use, and whether they speak of a GPU."""
+    """The installed packages that some functions use, and whether they speak of a GPU.
+
+    `options` are those of numba's decorators, which a fingerprint looks past.
+    """
 
     packages: set[str] = field(default_factory=set)
     gpu: bool = False
+    options: list[str] = field(default_factory=list)
     _seen: set[int] = field(default_factory=set)
 
     @classmethod
@@ -46,7 +50,11 @@ class Mentions:
         elif is_array(value):
             self.gpu |= is_on_gpu(value)
         elif callable(value):
-            self._add_module(getattr(value, "__module__", None) or type(value).__module__)
+            self._add_module(getattr(value, "__module__", None) or "builtins")
+            self._add_module(type(value).__module__)
+            self._add(getattr(value, "__wrapped__", None))
+            if isinstance(options := getattr(value, "targetoptions", None), dict):
+                self.options.append(fingerprint(options))
             if isinstance(value, types.FunctionType) and not is_installed(value):
                 self._add_code(value.__code__, value.__globals__)
                 for part in (*(value.__defaults__ or ()), *_closure(value)):

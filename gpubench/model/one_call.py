@@ -85,6 +85,7 @@ class FunctionWorkload(HostedWorkload):
         given, convert = self.app.given, self.loan and self.loan.convert
         mentions = Mentions.of([given.fn, convert or given.setup, given.sync])
         self.uses_gpu, self._packages = mentions.gpu, sorted(mentions.packages)
+        self._options = mentions.options
         lender = self.loan.lender if self.loan else None
         self.helped_by_gpu = Mentions.of([given.reference]).gpu or getattr(
             lender, "uses_gpu", False
@@ -116,7 +117,7 @@ class FunctionWorkload(HostedWorkload):
         return ", ".join([f"Python {platform.python_version()}", *versions])
 
     def revision(self, config: Config) -> str:
-        return self.platform()
+        return " ".join([self.platform(), *self._options])
 
     def grows(self) -> bool:
         return "threads" in (*self.app.setup_takes, *self.app.problem)

@@ -1,5 +1,6 @@
 """A `Command` as an application."""
 
+import dataclasses
 import itertools
 import json
 import os
@@ -22,7 +23,7 @@ from gpubench.model.metric import Metric
 from gpubench.model.parameter import Config
 from gpubench.model.printed import TIME, Parser, printed_metric
 from gpubench.model.program import Program
-from gpubench.model.templates import fields_of, filled
+from gpubench.model.templates import fields_of, filled, literal
 from gpubench.model.threads import POOL_VARIABLES, THREADS
 
 # Compilers and make read these without being told to.
@@ -38,6 +39,7 @@ class OneRun(Hosted):
     given: Command
 
     def __init__(self, command: Command, names: Collection[str]) -> None:
+        command = _as_text(command)
         counts = (getattr(command, name) for name in COUNTS)
         super().__init__(command, names, taken_by([command.reference, *counts], names))
         self.environment = dict(command.env or {})
@@ -83,11 +85,13 @@ class CommandWorkload(HostedWorkload):
         self.folder = _existing(command.cwd or ".", "cwd")
         if not self.folder.is_dir():
             raise GpubenchError(f"cwd={command.cwd!r} is not a folder.")
-        is_copied = self.is_built and command.cwd is not None
+        self._root = None if self.is_built else self.folder  # for paths that are not in a copy
+        is_copied = self.is_built and (command.cwd is not None or _builds_from_here(command))
         self.copied = source_files.files_to_copy(self.folder) if is_copied else []
         further = source_files.files_under(_existing(each, "sources") for each in command.sources)
-        self._revision = source_files.digest_of([*self.copied, *further])
-        self._digests: dict[tuple[str, ...], str] = {}
+        watched = [p for p in self.copied if p.suffix not in source_files.REPORT_SUFFIXES]
+        self._revision = source_files.digest_of([*watched, *further])
+        self._digests: dict[tuple[Any, ...], str] = {}
         # A worker's own leads to the notebook's packages, which may be another Python's.
         self.python_path = os.environ.get("PYTHONPATH")
         self._inherited = {n: v for n, v in os.environ.items() if BUILD_VARIABLE.fullmatch(n)}
@@ -96,8 +100,12 @@ class CommandWorkload(HostedWorkload):
     def _study(self, files: list[Path]) -> None:
         command = self.app.given
         lines = [list(map(str, words)) for words in (*command.build_steps(), command.argv)]
-        base = None if self.is_built else self.folder
-        named = [path for words in lines for path in source_files.files_named(words, base)]
+        named = [path for words in lines for path in source_files.files_named(words, self._root)]
+        for path in (p for p in named if command.header and p.name == Path(command.header).name):
+            raise GpubenchError(
+                f"A compiler would find {path} before the generated header of that name. Give "
+                "cwd= the sources' folder, and name them relative to it."
+            )
         words = {word for line in lines for word in line}
         spelt_out = [path for path in named if str(path) in words or path.name in words]
         code = source_files.quoted(dict.fromkeys([*files, *spelt_out]))
@@ -105,7 +113,7 @@ class CommandWorkload(HostedWorkload):
         recipes = [path for path in [*files, *named] if _is_makefile(path)]
         text = " ".join([*map(str, lines[:-1]), source_files.quoted(recipes)])
         self._build_words = set(re.findall(r"\w+", text))
-        program = [] if self.is_built else source_files.files_named(lines[-1][:1], base)[:1]
+        program = [] if self.is_built else source_files.program_of(lines[-1], self.folder)
         self.uses_gpu = "nvcc" in self._build_words or any(map(_links_cuda, program))
 
     def argv(self, config: Config) -> list[str]:
@@ -128,17 +136,30 @@ class CommandWorkload(HostedWorkload):
             "steps": steps,
             "header": self.app.header(config) if command.header else None,
             "variables": self._inherited | self.environment(config, building=True),
-            "sources": [self._revision, *(self._digest(step, None) for step in steps)],
+            "sources": [self._revision, *(self._digest(step, building=True) for step in steps)],
         }
         return json.dumps(recipe, sort_keys=True)
 
     def revision(self, config: Config) -> str:
-        base = None if self.is_built else self.folder
-        return f"{base} {self._digest(self.argv(config), base)}"
+        return f"{self._root} {self._digest(self.argv(config), building=False)}"
 
-    def _digest(self, words: list[str], base: Path | None) -> str:
-        if (key := tuple(words)) not in self._digests:
-            self._digests[key] = source_files.digest_of(source_files.files_named(words, base))
+    def data_files(self, config: Config) -> list[Path]:
+        words = [*self.argv(config), *self.environment(config).values()]
+        program = source_files.program_of(words, self.folder)
+        named = source_files.files_named(words, self.folder)
+        return [path for path in named if path not in program and not source_files.is_code(path)]
+
+    def _digest(self, words: list[str], *, building: bool) -> str:
+        """Of the code that a command line names, as it was when first asked for."""
+        if (key := (building, *words)) not in self._digests:
+            program = source_files.program_of(words, self._root)
+            self._digests[key] = source_files.digest_of(
+                path
+                for path in source_files.files_named(words, self._root)
+                if source_files.is_code(path)
+                or (path in program and (building or not self.is_built))
+                or (building and path.suffix not in source_files.PRODUCT_SUFFIXES)
+            )
         return self._digests[key]
 
     def platform(self) -> str:
@@ -164,6 +185,26 @@ def _existing(path: Any, field: str) -> Path:
     if not found.exists():
         raise GpubenchError(f"{field} names {found}, which does not exist. Check the path.")
     return found
+
+
+def _builds_from_here(command: Command) -> bool:
+    """Whether a command with no `cwd` needs the current folder's files."""
+    steps = [list(map(str, step)) for step in command.build_steps()]
+    words = [Path(word) for step in (*steps, map(str, command.argv)) for word in step]
+    if any(not word.is_absolute() and os.path.isfile(word) for word in words):  # noqa: PTH113
+        return True
+    runs_make = any(step[0] == "make" and not {"-C", "-f"} & set(step) for step in steps)
+    return runs_make and any(map(_is_makefile, Path.cwd().iterdir()))
+
+
+def _as_text(command: Command) -> Command:
+    """A fingerprint would read the file behind a Path, which the program may write."""
+    return dataclasses.replace(
+        command,
+        argv=list(map(literal, command.argv)),
+        build=[list(map(literal, step)) for step in command.build_steps()] or None,
+        env={name: literal(value) for name, value in (command.env or {}).items()},
+    )
 
 
 def _is_makefile(path: Path) -> bool:

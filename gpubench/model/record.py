@@ -77,3 +77,4 @@ class Record:
     build_hash: str = ""
     inputs_hash: str = ""
     readings: Readings = field(default_factory=Readings)
+    files_read: Mapping[str, str] = field(default_factory=dict)  # a digest by path

@@ -23,6 +23,10 @@ CODE_NAMES = {"makefile", "gnumakefile", "cmakelists.txt"}
 # Tools' own folders, and what changes while a notebook beside the sources is at work.
 SKIPPED_FOLDERS = re.compile(r"\..*|__pycache__|gpubench-builds-.*")
 SKIPPED_FILES = re.compile(r".*\.(ipynb|log|swp)|.*-(wal|shm|journal)|nohup\.out")
+# What is saved beside the sources after a run. It counts only if an argument names it.
+REPORT_SUFFIXES = {".nc", ".png", ".svg", ".pdf", ".html"}
+# A file in a build's arguments with such a suffix is taken for one that the build writes.
+PRODUCT_SUFFIXES = {"", ".out", ".log", ".txt"}
 JOURNAL_MARK = (68, b"gpub")  # SQLite's application id, and where it stands
 # What may stand before a path in a compiler's or make's argument.
 PATH_PREFIX = re.compile(r"^-[A-Za-z]|^[\w-]+=(-[A-Za-z])?|^@")
@@ -68,12 +72,18 @@ def _is_journal(path: Path) -> bool:
         return file.read(offset + len(mark))[offset:] == mark
 
 
+def program_of(words: Sequence[str], folder: Path | None) -> list[Path]:
+    """The file that a command line runs, if it is there yet."""
+    path = Path(folder or "", words[0]) if "/" in words[0] else Path(shutil.which(words[0]) or "")
+    return [path] if path.is_absolute() and os.access(path, os.X_OK) else []
+
+
 def files_named(words: Sequence[str], folder: Path | None) -> list[Path]:
     """The program of a command line, the files in it, and the code beside or inside those.
 
     Without a `folder`, only absolute paths count.
     """
-    found = [Path(program)] if "/" not in words[0] and (program := shutil.which(words[0])) else []
+    found = program_of(words, folder)
     parts = (each for word in words for part in (word, *word.split()) for each in _bare(part))
     for path in dict.fromkeys(Path(folder or "", part) for part in parts if part):
         with contextlib.suppress(OSError):  # most words are no path, and some are too long for one

@@ -37,6 +37,14 @@ def fields_of(words: Iterable[Any], names: Collection[str]) -> set[str]:
     return set(fields_in(words))
 
 
+def literal(word: Any) -> Any:
+    """A Path as a word that is filled in as itself. Other words are left as they are."""
+    if not isinstance(word, os.PathLike):
+        return word
+    text = str(os.fspath(word))
+    return text.replace("{", "{{").replace("}", "}}") if "{" in text else text
+
+
 def filled(word: Any, config: Mapping[str, Any]) -> str:
     """In one pass, so that braces in a value stay text. Booleans become 0 and 1, as in macros."""
 

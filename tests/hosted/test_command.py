@@ -14,7 +14,7 @@ import pytest
 from support import QUICK, statuses
 
 import gpubench as gb
-from gpubench.model.templates import filled
+from gpubench.model.templates import filled, literal
 
 FAULTS = """
 case $1 in
@@ -132,7 +132,7 @@ def test_values_reach_the_program_as_text(monkeypatch):
         ("{n:04d}/{on}", "0007/1"),
         ("{{n}} {{{n}}}", "{n} {7}"),
         ('{"a": {"b": {n}}}', '{"a": {"b": 7}}'),
-        (Path("{n}"), "{n}"),
+        (literal(Path("{n}}}")), "{n}}}"),
     ],
 )
 def test_only_parameters_are_filled_in(word, text):
@@ -202,10 +202,20 @@ def test_an_edit_beside_a_script_is_noticed(tmp_path):
         assert (ds["size"], ds.timer) == (size, "host clock")
 
 
-def test_a_program_built_by_hand_does_not_pass_for_a_fresh_build(tmp_path):
+def test_a_file_that_is_read_ends_a_resume_and_one_that_is_written_does_not(tmp_path):
+    data, log = tmp_path / "data", tmp_path / "runs"
+    command = gb.Command(["sh", "-c", 'cat "$0" | tee -a "$1"', data, log], parse={"x": int})
+    for text in ("1", "1", "2"):
+        data.write_text(text)
+        assert gb.run(command, protocol=QUICK, store=tmp_path / "journal.db").x == int(text)
+    assert log.read_text() == "1122"
+
+
+def test_a_program_built_by_hand_does_not_pass_for_a_fresh_build(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "Makefile").write_text("made: Makefile\n\techo 'echo $(X)' > made; chmod +x made\n")
     shutil.copy(shutil.which("false"), tmp_path / "made")
-    command = gb.Command(["sh", "made"], build=["make", "X={X}"], cwd=tmp_path)
+    command = gb.Command(["sh", "made"], build=["make", "X={X}"])
     assert gb.compute(command, {"X": 4})["stdout"] == "4\n"
 
 
