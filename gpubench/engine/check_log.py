@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpubench.engine.check_report import Finding, Place
-from gpubench.model.build_logs import FIRST_FILE, places
+from gpubench.model.build_logs import FIRST_FILE, origins
 
 # A report is a headline over indented lines.
 REPORT = re.compile(r"^(\S.*)\n?((?:\t.*\n?)*)", re.MULTILINE)
@@ -35,7 +35,7 @@ class Sources:
 
     def __init__(self, text: str, first_file: str = FIRST_FILE) -> None:
         lines = text.split("\n")
-        self.places = places(lines)
+        self.places = origins(lines)
         self._lines = {place: lines[index].rstrip() for index, place in self.places.items()}
         self._files = {file for file, _ in self._lines}
         self._first_file = first_file

@@ -15,7 +15,7 @@ LONGEST_QUOTE = 200
 def explained(log: str, text: str) -> str:
     """`text` is what was compiled. Each complaint gets its line and a caret, if it lacks them."""
     lines = text.split("\n")
-    places = places(lines)
+    places = origins(lines)
 
     def renumbered(match: re.Match[str]) -> str:
         place = places.get(int(match[1]) - 1)
@@ -36,7 +36,7 @@ def explained(log: str, text: str) -> str:
 def explained_nvrtc(log: str, text: str) -> str:
     """NVRTC's log in the same form. It may have compiled a rewritten `text`, line for line."""
     lines = text.split("\n")
-    by_place = {place: lines[index].rstrip() for index, place in places(lines).items()}
+    by_place = {place: lines[index].rstrip() for index, place in origins(lines).items()}
 
     def restated(match: re.Match[str]) -> str:
         file, number, seen = match[1], int(match[2]), match[4]
@@ -51,7 +51,7 @@ def explained_nvrtc(log: str, text: str) -> str:
     return NVRTC_COMPLAINT.sub(restated, log)
 
 
-def places(lines: list[str]) -> dict[int, tuple[str, int]]:
+def origins(lines: list[str]) -> dict[int, tuple[str, int]]:
     """Each line's file and number, as #line directives give them."""
     places, file, number = {}, FIRST_FILE, 1
     for index, line in enumerate(lines):
