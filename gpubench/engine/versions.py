@@ -67,19 +67,32 @@ def _stand_beside(version: Version, lead: Version, owners: list[Version], inputs
     """For a version that has inputs of its own, which may be another's too."""
     earlier = [lead, *owners[: owners.index(version)]]
     twin = next((other for other in earlier if _are_twins(version, other)), None)
-    if twin:
+    is_disputed = twin is not None and _is_disputed(twin, owners)
+    if twin and not is_disputed:
         _inherit(version, twin)
     version.workload = bound(version.what, version.space.values, inputs)
     if twin:
         _pair(version, twin)
     is_released_kind = not (version.workload.hosted or lead.workload.hosted)
-    if lead.has_reference and not version.has_reference:
+    if is_disputed and not version.has_reference:
+        version.notices.append(
+            f"{version.label!r} is not verified: the versions with its inputs have different "
+            "references. Give it the one that holds for it."
+        )
+    elif lead.has_reference and not version.has_reference:
         version.notices.append(_unchecked(version, lead, shares_inputs=twin is lead))
     elif twin is None and not is_released_kind:
         version.notices.append(
             f"{version.label!r} makes its own inputs, which may differ from those of "
             f"{lead.label!r}: see `inputs_hash`. {REMEDIES.get(type(version.what), '')}".strip()
         )
+
+
+def _is_disputed(version: Version, owners: Sequence[Version]) -> bool:
+    """Whether the versions with its inputs differ in their references."""
+    twins = (other.what for other in owners if _are_twins(version, other))
+    references = [found for what in twins if (found := getattr(what, "reference", None))]
+    return not all(_same(references[0], other) for other in references[1:])
 
 
 def _are_twins(version: Version, other: Version) -> bool:

@@ -100,6 +100,8 @@ def test_what_cannot_be_shared_is_said():
     assert "'own' makes its own inputs, which may differ from those of 'gemm'" in notice
     (notice,) = notices({"k": saxpy(reference=saxpy()), "f": gb.Function(lambda *args: 0)})
     assert "is a Kernel, which only kernels can share" in notice
+    (notice,) = notices({"a": saxpy(), "b": saxpy(reference=np.add), "c": saxpy(reference=None)})
+    assert "'c' is not verified: the versions with its inputs have different references" in notice
 
 
 def test_kernels_with_their_own_references_and_arguments_are_left_alone():
