@@ -6,7 +6,13 @@ from typing import Any
 from gpubench.published.fetching import fetch, sources
 
 # Each is imported when first used.
-_STUDIES: tuple[str, ...] = ()
+_STUDIES = (
+    "beamforming",
+    "cltune_gemm",
+    "dwarfs",
+    "floyd_warshall",
+    "prediction",
+)
 
 __all__ = ["fetch", "sources", *_STUDIES]
 

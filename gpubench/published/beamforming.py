@@ -1,0 +1,153 @@
+"""Beamforming: beanfarmer's real-time limit, and the Tensor-Core Beamformer's speed and energy."""
+
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure
+
+from gpubench.api import files
+from gpubench.model.errors import GpubenchError
+from gpubench.plot import canvas
+from gpubench.plot.lines import draw_panel, keys_of, styles_of
+from gpubench.published import sides
+from gpubench.published.fetching import fetch
+from gpubench.results.curves import LINE
+from gpubench.results.ranking import non_dominated
+
+__all__ = ["load", "plot_real_time", "real_time", "side_by_side"]
+
+APP, THEIR_APP = "beamformer", "wmma_complex_gemm_opt"
+# A product of complex 4096 x 4096 matrices, at 8 operations a multiply-add, as its authors count.
+THEIR_OPERATIONS = 8 * 4096**3
+THEIR_KERNEL, OUR_KERNEL = "16-bit complex matrix product", "8-bit beams, with detection"
+SPEED, EFFICIENCY, FRACTION = "flops", "operations_per_joule", "realtime_fraction"
+USUAL_ANTENNAS, USUAL_BEAMS = 32, 512
+# The rest of beanfarmer's defaults that set how many operations a second of signal takes.
+USUAL_SIGNAL = {"nchannels": 64, "npol": 2, "channel_bandwidth": 856e6 / 4096}
+# From the abstract of Oostrum et al., IPDPS 2025, arXiv 2505.03269.
+ABSTRACT = {
+    "device": "AMD MI300X",
+    "kernel": THEIR_KERNEL,
+    "highest speed": "over 600 Top/s",
+    "highest efficiency": "close to 1 Top/J",
+}
+
+
+def load() -> xr.Dataset:
+    """The Tensor-Core Beamformer's tuning run on an RTX 4000 Ada.
+
+    `flops` and `operations_per_joule` are recomputed from its times and PowerSensor3's energies.
+    """
+    ds = files.load(fetch("tensor_core_beamformer"), "kernel_tuner")
+    energy = ds["ps_energy"].where(ds["time"].notnull())
+    operations = ds["operations"].copy(data=[float(THEIR_OPERATIONS)] * energy.size)
+
+    def described(values: xr.DataArray, name: str, units: str, better: str) -> xr.DataArray:
+        return values.drop_attrs(deep=False).assign_attrs(
+            long_name=name, units=units, better=better
+        )
+
+    return ds.assign(
+        operations=operations,
+        energy=described(energy, "energy", "J", "lower"),
+        flops=described(operations / ds["time"], "speed", "op/s", "higher"),
+        operations_per_joule=described(operations / energy, "efficiency", "op/J", "higher"),
+    )
+
+
+def plot_real_time(yours: xr.Dataset) -> Figure:
+    """The fraction of real time against beams, with the limit; your variants beside our H100's."""
+    sweeps = {
+        name: rows.assign(**{LINE: rows["nantennas"].astype(str) + " antennas"})
+        for name, rows in _sweeps(yours).items()
+    }
+    parts = {
+        f"{name}: {variant}": part
+        for name, rows in sweeps.items()
+        for variant, part in rows.groupby("variant", sort=False)
+    }
+    everything = pd.concat(sweeps.values()).sort_values("nantennas")
+    styles = styles_of(everything)
+    x = xr.DataArray(name="nbeams", attrs={"long_name": "beams"})
+    y = xr.DataArray(name=FRACTION, attrs={"long_name": "run time over the signal's duration"})
+    columns = min(len(parts), canvas.MOST_COLUMNS)
+    figure, axes = canvas.panels(len(parts), roomy=True, columns=columns, each=(2.7, 3.6))
+    for ax, (title, part) in zip(axes, parts.items(), strict=True):
+        draw_panel(ax, part, x, y, styles, scale=everything, through=1)
+        limit = ax.axhline(1, color=canvas.FAILED, linestyle="--", linewidth=1.3)
+        canvas.headline(ax, title)
+    keys = keys_of(everything, styles) | {"real time: below it keeps up": limit}
+    canvas.legend(figure, None, keys)
+    return figure
+
+
+def real_time(yours: xr.Dataset) -> pd.DataFrame:
+    """Who keeps up, with each shape's fastest variant, as text. beanfarmer published no figure."""
+    columns: dict[str, sides.Column] = {
+        sides.PUBLISHED: {"device": "no figure is published"},
+        sides.RECOMPUTED: {"device": "no data is published"},
+    }
+    return sides.columns_table(columns | {n: _keeping_up(r) for n, r in _sweeps(yours).items()})
+
+
+def side_by_side(recomputed: xr.Dataset | None, yours: xr.Dataset) -> pd.DataFrame:
+    """The two ends of each source's front of speed against energy, as text."""
+    h100 = files.recorded("h100_counters").gb.sel(app=APP)
+    theirs = sides.NO_FILE if recomputed is None else _front(recomputed, THEIR_APP, THEIR_KERNEL)
+    return sides.columns_table(
+        {
+            sides.PUBLISHED: ABSTRACT,
+            sides.RECOMPUTED: theirs,
+            sides.YOURS: _front(yours, APP, OUR_KERNEL),
+            sides.H100: _front(h100, APP, OUR_KERNEL),
+        }
+    )
+
+
+def _sweeps(yours: xr.Dataset) -> dict[str, pd.DataFrame]:
+    h100 = files.recorded("h100_beamformer_sweep")
+    return {sides.YOURS: _sweep(yours), sides.H100: _sweep(h100)}
+
+
+def _sweep(ds: xr.Dataset) -> pd.DataFrame:
+    shape = ["variant", "nantennas", "nbeams"]
+    rows = sides.ok_rows(ds, APP, [FRACTION, SPEED], one_for_each=shape)
+    for name, usual in USUAL_SIGNAL.items():
+        for value in set(rows[name]) - {usual}:
+            raise GpubenchError(
+                f"{name}={value} is another signal than beanfarmer's, so its fractions of real "
+                f"time do not compare. Use {name}={usual}, or ds.gb.plot.scaling(y={FRACTION!r})."
+            )
+    return rows
+
+
+def _keeping_up(rows: pd.DataFrame) -> dict[str, Any]:
+    best = rows.sort_values(FRACTION).drop_duplicates(["nantennas", "nbeams"])
+    column = {"device": sides.device_of(rows)}
+    column["shapes that keep up"] = f"{(best[FRACTION] < 1).sum()} of {len(best)}"
+    usual = best[(best["nantennas"] == USUAL_ANTENNAS) & (best["nbeams"] == USUAL_BEAMS)]
+    for _, row in usual.iterrows():
+        column[f"variant at {USUAL_ANTENNAS} antennas, {USUAL_BEAMS} beams"] = row["variant"]
+        column["its fraction of real time"] = sides.shown(row[FRACTION], "")
+        column["its speed"] = sides.shown(row[SPEED], "op/s")
+    return column
+
+
+def _front(ds: xr.Dataset, app: str, kernel: str) -> dict[str, Any]:
+    rows = sides.ok_rows(ds, app, [SPEED, EFFICIENCY]).dropna(subset=SPEED)
+    column: dict[str, Any] = {"device": sides.device_of(rows), "kernel": kernel}
+    if rows.empty:
+        return column
+    fastest, metered = rows.loc[rows[SPEED].idxmax()], rows.dropna(subset=EFFICIENCY)
+    column["configurations"] = f"{len(rows):,}"
+    column["highest speed"] = sides.shown(fastest[SPEED], "op/s")
+    if metered.empty:
+        return column | {"efficiency at that speed": "no energy was measured"}
+    thriftiest = metered.loc[metered[EFFICIENCY].idxmax()]
+    return column | {
+        "efficiency at that speed": sides.shown(fastest[EFFICIENCY], "op/J"),
+        "highest efficiency": sides.shown(thriftiest[EFFICIENCY], "op/J"),
+        "speed at that efficiency": sides.shown(thriftiest[SPEED], "op/s"),
+        "points on the front": non_dominated(-metered[[SPEED, EFFICIENCY]].to_numpy()).sum(),
+    }
