@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
-from gpubench.results import comparison, joining, layout, ranking, schema, tables
+from gpubench.results import comparison, joining, launches, layout, ranking, schema, tables
 
 if TYPE_CHECKING:
     from gpubench.plot.menu import Plots
@@ -55,6 +55,10 @@ class Accessor:
     def sel(self, **labels: Any) -> xr.Dataset:
         """The points with these parameter values, in either layout."""
         return layout.select(self._ds, labels)
+
+    def launches(self) -> pd.DataFrame:
+        """The `aiwc_` metrics of each launch: a row for each."""
+        return launches.launches(self._ds)
 
     def grid(self) -> xr.Dataset:
         """Trials as a grid, with a dimension for each parameter that varies."""

@@ -10,7 +10,13 @@ from gpubench.api.running import Params, Progress, Store, checked_protocol, laun
 from gpubench.engine import remembered
 from gpubench.engine.availability import obstacles
 from gpubench.engine.job import Job
-from gpubench.engine.metrics import chosen_metrics, find_metric, known_metrics, with_ingredients
+from gpubench.engine.metrics import (
+    chosen_metrics,
+    find_metric,
+    known_metrics,
+    probe_metrics,
+    with_ingredients,
+)
 from gpubench.engine.objective import Objectives
 from gpubench.engine.remembered import forget
 from gpubench.engine.replay import Replay
@@ -134,7 +140,9 @@ def _measured_objectives(
     unlisted = (find_metric(each, known) for each in listed if isinstance(each, str))
     known |= {metric.name: metric for metric in unlisted if metric}
     shared = set.intersection(*(set(entry.workload.parameters) for entry in request.entries))
-    objectives = Objectives.parse(listed, known, [*known, *sorted(shared)])
+    measured = {metric.name for metric in (*chosen, *(m for app in apps for m in app.metrics))}
+    unmeasured = probe_metrics().keys() - measured - shared
+    objectives = Objectives.parse(listed, known, [*known, *sorted(shared)], unmeasured)
     deciding = with_ingredients(objectives.metrics, apps, known)
     for device in request.devices:
         for name, reason in obstacles(device, deciding).items():

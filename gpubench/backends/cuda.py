@@ -24,6 +24,7 @@ from gpubench.model.status import PointError, Status
 from gpubench.model.units import over_limit
 
 # A pair of events adds about 3 us, which a replay spreads over this long, or this many solves.
+# Where launches take longer than this on average, events are as good.
 REPLAY_SECONDS = 2e-3
 MOST_REPLAYED = 100
 MOST_GRAPH_NODES = 4096
@@ -119,16 +120,17 @@ class Cuda:
         return self._queue.graph()
 
     def replay(self, queue: Callable[[], Any], timeline: Timeline) -> GraphReplay | None:
-        room = MOST_GRAPH_NODES // timeline.launches.total()
-        batch = min(MOST_REPLAYED, room, math.ceil(REPLAY_SECONDS / max(timeline.time, 1e-9)))
-        if batch < 2 or GRAPH_NAME in timeline.launches:
+        launches = timeline.launches.total()
+        room = MOST_GRAPH_NODES // launches
+        if not room or timeline.time > REPLAY_SECONDS * launches or GRAPH_NAME in timeline.launches:
             return None
+        batch = min(MOST_REPLAYED, room, math.ceil(REPLAY_SECONDS / max(timeline.time, 1e-9)))
         return GraphReplay(self._queue.record(queue), batch, self._streams, self._gate)
 
-    def prerecorded(self, queue: Callable[[], Any]) -> Callable[[], Any]:
+    def prerecorded(self, queue: Callable[[], Any]) -> Callable[[], Any] | None:
         groups = self._queue.record(queue)
         if sum(map(len, groups)) > MOST_GRAPH_NODES:
-            return queue
+            return None
         return partial(self._queue.add_graph, Graph(groups, self._streams))
 
     def resources(self, module: Module, name: str, build: Build) -> Resources:

@@ -218,8 +218,8 @@ class OpenCL:
     def replay(self, queue: Callable[[], Any], timeline: Timeline) -> None:
         return None
 
-    def prerecorded(self, queue: Callable[[], Any]) -> Callable[[], Any]:
-        return queue
+    def prerecorded(self, queue: Callable[[], Any]) -> None:
+        return None
 
     def mark(self, solving: bool) -> None:
         """No profiler that gpubench drives looks at OpenCL."""

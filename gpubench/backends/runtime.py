@@ -91,8 +91,8 @@ class Runtime(typing.Protocol):
     def replay(self, queue: Callable[[], Any], timeline: Timeline) -> Replay | None:
         """Record what `queue` launches, if a replay would time it better than `timeline` does."""
 
-    def prerecorded(self, queue: Callable[[], Any]) -> Callable[[], Any]:
-        """The cheapest way for the host to launch again what `queue` launches."""
+    def prerecorded(self, queue: Callable[[], Any]) -> Callable[[], Any] | None:
+        """A cheaper way for the host to launch again what `queue` launches, if there is one."""
 
     def resources(self, module: Any, name: str, build: Build) -> Resources:
         """Of a kernel as it was last launched."""

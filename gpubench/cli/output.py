@@ -38,8 +38,8 @@ class Output:
         if self.format in (NETCDF, "aiwc") and not self.files:
             raise GpubenchError(f"{self.format} is not text. Name a file with -o.")
         for path in self.files:
-            self._format_of(path)
-            check_writable(path, spared)
+            is_folder = self._format_of(path) == "aiwc" and path.is_dir()
+            check_writable(path / "archive.zip" if is_folder else path, spared)
 
     def _format_of(self, path: Path) -> str:
         from gpubench.formats.exports.catalogue import WRITERS, format_for

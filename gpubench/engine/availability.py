@@ -7,9 +7,8 @@ from gpubench.engine.lock import holding
 from gpubench.engine.metrics import by_probe
 from gpubench.engine.process import Supervision, Worker
 from gpubench.measure.phase import Phase
-from gpubench.model.calling import arguments_of
 from gpubench.model.device import Device
-from gpubench.model.metric import Metric
+from gpubench.model.metric import Metric, takes
 from gpubench.model.status import PointError
 
 LIMITS = {Phase.PROBE: 120.0}
@@ -40,7 +39,7 @@ def unavailable(device: Device, metrics: Iterable[Metric]) -> dict[str, str]:
     def inherited(metric: Metric, depth: int = 0) -> str | None:
         if metric.name in reasons or metric.derive is None or depth > len(by_name):
             return reasons.get(metric.name)
-        taken = (by_name[a.name] for a in arguments_of(metric.derive) if a.name in by_name)
+        taken = (by_name[name] for name in takes(metric) if name in by_name)
         return next(filter(None, (inherited(each, depth + 1) for each in taken)), None)
 
     return {name: reason for name, metric in by_name.items() if (reason := inherited(metric))}

@@ -48,6 +48,7 @@ class Trial:
     record: Record
     step: float
     costs: tuple[float, ...]
+    screened: tuple[Protocol, Record]  # as the journal has it
     note: str = ""
     is_finalist: bool = False
     rounds: list[Record] = field(default_factory=list)
@@ -55,7 +56,7 @@ class Trial:
 
 @dataclass
 class Judge:
-    """Measures trials and puts a cost on them. Finals read only the `deciding` metrics again."""
+    """Measures trials and puts a cost on them. A cost needs only the `deciding` metrics."""
 
     session: Session
     protocol: Protocol
@@ -105,11 +106,10 @@ class Judge:
             cutoff = CLEAR_LOSS * fastest if self.objectives.label == "time" else math.inf
             screening = not self.with_transfers
             record = self.session.measure(point, protocol, screening=screening, cutoff=cutoff)
-            record = self._probed(point, protocol, record, self.metrics, screening=screening)
+            record = self._probed(point, protocol, record, self.deciding, screening=screening)
             step += counts
-            trials.append(
-                Trial(point, record, step if counts else math.nan, self.costs(point, record))
-            )
+            spent, costs = step if counts else math.nan, self.costs(point, record)
+            trials.append(Trial(point, record, spent, costs, (protocol, record)))
             driver.tell(index, trials[-1].costs)
             fastest = min(fastest, trials[-1].costs[0])
             self.report()
@@ -145,6 +145,17 @@ class Judge:
                 trial.is_finalist = True
                 trial.costs = self.costs(trial.point, trial.record)
             self.report()
+
+    def read_other_metrics(self, trials: Sequence[Trial]) -> None:
+        """Last of all, so that their passes neither warm the device nor spend a time budget."""
+        for number, trial in enumerate(trials if by_probe(self.metrics) else ()):
+            self.session.prober.stage = f"reading further metrics: {number:,} of {len(trials):,}"
+            screening = not self.with_transfers
+            probed = self._probed(trial.point, *trial.screened, self.metrics, screening=screening)
+            readings = probed.readings | trial.record.readings
+            trial.record = dataclasses.replace(trial.record, readings=readings)
+            self.report()
+        self.session.prober.stage = ""
 
     def _finalists(self, trials: Sequence[Trial]) -> tuple[list[Trial], list[Trial]]:
         """Those that would win now, and those to measure again."""

@@ -99,8 +99,8 @@ class Job:
 
     @property
     def activity(self) -> str:
-        """How far a long pass within one point has come, such as a simulation; else empty."""
-        return self._session.prober.activity
+        """How far the passes for further metrics have come, while they run; else empty."""
+        return self._session.prober.activity or self._session.prober.stage
 
     @property
     def error(self) -> BaseException | None:

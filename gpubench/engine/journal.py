@@ -78,6 +78,8 @@ class Journal:
         where = {**point.config, **point.labels, "repeat": point.repeat}
         fields = {n: v for n, v in vars(record).items() if n not in ("samples", "source")}
         fields["readings"] = dataclasses.asdict(record.readings)
+        if own := [m for m in point.workload.app.metrics if m.name in record.readings.values]:
+            fields["readings"]["units"] = {metric.name: metric.units for metric in own}
         samples = np.asarray(record.samples, "<f8").tobytes()
         with _reporting(self._path), self._db:
             self._db.execute(

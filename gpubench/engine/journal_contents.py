@@ -12,6 +12,7 @@ from gpubench.engine.journal import read_journal
 from gpubench.engine.metrics import find_metric, known_metrics
 from gpubench.model.errors import GpubenchError
 from gpubench.model.labels import NOT_APPLICABLE
+from gpubench.model.metric import Metric
 from gpubench.model.protocol import Protocol
 from gpubench.model.record import Record
 from gpubench.results.assembly import outcomes
@@ -66,8 +67,9 @@ def _table(rows: Sequence[Mapping[str, float]], columns: Sequence[str]) -> np.nd
 def _readings(records: Sequence[Record], kernels: list[str]) -> dict[str, Extra]:
     known, extras = known_metrics(()), {}
     readings = [record.readings for record in records]
+    own = {name: units for each in readings for name, units in each.units.items()}
     for name in dict.fromkeys(name for each in readings for name in each.values):
-        metric = find_metric(name, known)
+        metric = Metric(name, own[name], name) if name in own else find_metric(name, known)
         described = (
             (metric.units, "higher" if metric.higher_is_better else "lower") if metric else ()
         )

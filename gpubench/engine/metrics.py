@@ -2,16 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gpubench.applications.catalogue import bundled
 from gpubench.measure.probes.registry import probes
 from gpubench.model.application import Application
-from gpubench.model.calling import arguments_of
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError, unknown
-from gpubench.model.metric import STANDARD_METRICS, Metric, Probed
+from gpubench.model.metric import STANDARD_METRICS, Metric, Probed, takes
 from gpubench.results import schema
 from gpubench.results.measures import POINT_NUMBERS
 
@@ -56,8 +55,8 @@ def metric_sets(devices: Sequence[Device] = ()) -> dict[str, list[str]]:
     for probe in probes().values():
         for name, members in probe.sets.items():
             every.setdefault(name, []).extend(members)
-            if any(map(probe.suits, devices)):
-                suitable.setdefault(name, []).extend(members)
+            if meant := [m for m in members if any(probe.suits(d, m) for d in devices)]:
+                suitable.setdefault(name, []).extend(meant)
     return every | suitable
 
 
@@ -72,16 +71,22 @@ def chosen_metrics(
     """The metrics named, with sets expanded, each after those that it is derived from."""
     items = [given] if isinstance(given, str | Metric) else list(given or ())
     known = known_metrics(bundled().values()) | known_metrics(applications)
-    known |= {item.name: _checked(item) for item in items if isinstance(item, Metric)}
+    own = {metric.name for app in applications for metric in app.metrics}
+    for new in (item for item in items if isinstance(item, Metric)):
+        if new.name in own and new != known[new.name]:
+            raise GpubenchError(f"The workload has a metric {new.name!r} already. Rename yours.")
+        known[new.name] = new if new.name in own else _checked(new)
     sets, chosen = metric_sets(devices), []
     for item in items:
         name = item.name if isinstance(item, Metric) else item
         if not isinstance(name, str):
             raise GpubenchError(f"metrics holds {item!r}. Give names from gb.metrics().")
-        for member in sets.get(name, [name]):
-            if (metric := find_metric(member, known)) is None:
-                raise unknown("metric", member, [*known, *sets])
+        if name in sets and name not in own:
+            chosen += [probe_metrics()[member] for member in sets[name]]
+        elif metric := find_metric(name, known):
             chosen.append(metric)
+        else:
+            raise unknown("metric", name, [*known, *sets])
     return with_ingredients(chosen, applications, known)
 
 
@@ -89,44 +94,46 @@ def with_ingredients(
     metrics: Sequence[Metric], applications: Sequence[Application], known: Mapping[str, Metric]
 ) -> list[Metric]:
     """`metrics` in an order in which they can be derived, with the metrics that they take."""
-    own = [metric for app in (*applications, *bundled().values()) for metric in app.metrics]
+    own = [metric for app in applications for metric in app.metrics]
+    foreign = [m for app in bundled().values() for m in app.metrics if m not in own]
     parameters = {parameter.name for app in applications for parameter in app.parameters}
     plain = {*POINT_NUMBERS, *parameters, "problem_size", "variant"}
     ordered: dict[str, Metric] = {}
 
+    def ingredients(metric: Metric) -> Iterator[Metric]:
+        if metric in probe_metrics().values():  # whatever else has those names
+            yield from (probe_metrics()[n] for n in takes(metric) if n in probe_metrics())
+            return
+        for name, is_required in takes(metric).items() if metric not in foreign else ():
+            if name not in plain and (ingredient := find_metric(name, known)):
+                yield ingredient
+            elif name not in plain and is_required and metric not in own:
+                raise unknown(f"argument of {metric.name}", name, [*known, *plain])
+
     def add(metric: Metric, path: tuple[str, ...]) -> None:
         if metric.name in path:
             raise GpubenchError(f"The metric {metric.name!r} is derived from itself.")
-        is_builtin = metric in STANDARD_METRICS or metric in own
-        for argument in arguments_of(metric.derive) if metric.derive and not is_builtin else ():
-            if argument.name in plain or argument.kind in (
-                argument.VAR_KEYWORD,
-                argument.VAR_POSITIONAL,
-            ):
-                continue
-            if ingredient := find_metric(argument.name, known):
-                add(ingredient, (*path, metric.name))
-            elif argument.default is argument.empty:
-                raise unknown(f"argument of {metric.name}", argument.name, [*known, *plain])
+        for ingredient in ingredients(metric):
+            add(ingredient, (*path, metric.name))
+        if metric not in own:
+            _refuse_clash(metric, parameters | {each.name for each in own})
         # An application's formula holds for that application alone, which brings it along.
-        derive = None if metric in own else metric.derive
+        derive = None if metric in own or metric in foreign else metric.derive
         ordered.setdefault(metric.name, dataclasses.replace(metric, derive=derive))
 
     for metric in metrics:
         add(metric, ())
-    _refuse_clashes(ordered.values(), parameters)
     return list(ordered.values())
 
 
-def _refuse_clashes(metrics: Iterable[Metric], parameters: set[str]) -> None:
+def _refuse_clash(metric: Metric, taken: set[str]) -> None:
     """These names are reserved only in runs that ask for them."""
-    for metric in metrics:
-        notes = metric.notes if isinstance(metric, Probed) else {}
-        for name in parameters & {metric.name, f"kernel_{metric.name}", *notes}:
-            raise GpubenchError(
-                f"The parameter name {name!r} is taken by the metric {metric.name!r}. Rename it, "
-                f"say to {name.upper()!r}."
-            )
+    notes = metric.notes if isinstance(metric, Probed) else {}
+    for name in taken & {metric.name, f"kernel_{metric.name}", *notes}:
+        raise GpubenchError(
+            f"The workload's name {name!r} is taken by the metric {metric.name!r}. Rename it, "
+            f"say to {name.upper()!r}."
+        )
 
 
 def by_probe(metrics: Iterable[Metric]) -> dict[str, list[str]]:

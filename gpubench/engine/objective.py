@@ -1,7 +1,7 @@
 """What a search optimises."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,16 +21,28 @@ class Objectives:
     complaints: dict[str, str] = field(default_factory=dict, compare=False)
 
     @classmethod
-    def parse(cls, given: Any, known: Mapping[str, Metric], names: Sequence[str]) -> "Objectives":
-        """`names` are the variables and parameters that a function may take."""
+    def parse(
+        cls,
+        given: Any,
+        known: Mapping[str, Metric],
+        names: Sequence[str],
+        unmeasured: Collection[str] = (),
+    ) -> "Objectives":
+        """`names` are the variables and parameters that a function may take.
+
+        It may itself have the name of one that is `unmeasured`, unless an objective needs that.
+        """
         listed = list(given) if isinstance(given, list | tuple) else [given]
+        needed = [n for each in listed for n in (_takes(each) if callable(each) else [each])]
+        in_use = [name for name in names if name not in unmeasured or name in needed]
         if not 1 <= len(listed) <= MOST_OBJECTIVES:
             raise GpubenchError(f"Cannot optimise {len(listed)} objectives. Give one or two.")
         metrics: list[Metric] = []
         own: list[Metric] = []
         for each in listed:
             if callable(each):
-                own.append(_as_metric(each, names, taken=[m.name for m in own]))
+                named(each, names)
+                own.append(_as_metric(each, in_use, taken=[m.name for m in own]))
             elif not isinstance(each, str) or each not in known:
                 raise unknown("objective", each, known)
             metrics.append(own[-1] if callable(each) else known[each])
@@ -72,7 +84,6 @@ class Objectives:
 
 
 def _as_metric(function: Callable[..., Any], names: Sequence[str], taken: list[str]) -> Metric:
-    named(function, names)
     name = getattr(function, "__name__", "")
     if not name.isidentifier() or name in names or name in taken:
         name = "score2" if "score" in (*taken, *names) else "score"

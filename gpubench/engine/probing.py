@@ -18,10 +18,13 @@ TELLING_SHARE = 0.01
 
 
 class Prober:
-    """`activity` says what a long pass is doing, and `share` how much of it is done."""
+    """`activity` says what a long pass is doing, and `share` how much of it is done.
+
+    `stage` says how far the passes of a whole run have come.
+    """
 
     def __init__(self) -> None:
-        self.activity = ""
+        self.activity = self.stage = ""
         self.share = 0.0
         self._subject, self._started = "", 0.0
         self._settled: dict[tuple[Any, ...], Readings] = {}
@@ -36,7 +39,9 @@ class Prober:
         """The record's readings, with those of `passes` that it lacks."""
         readings = record.readings
         for probe, names in passes.items():
-            if not readings.lacking(names):
+            lacking = readings.lacking(names)
+            # A pass that gave some of its metrics would only miss the others again.
+            if len(lacking) < len(names) and set(lacking) <= readings.missing.keys():
                 continue
             key = (probe, point.workload, point.device, to_json(point.config))
             if (found := self._settled.get(key)) is None:

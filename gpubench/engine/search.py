@@ -17,10 +17,9 @@ from gpubench.engine.contest import TRANSFER_METRICS, Judge, Trial
 from gpubench.engine.objective import Objectives
 from gpubench.engine.request import Entry, Request
 from gpubench.engine.session import Session
-from gpubench.model.calling import arguments_of
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
-from gpubench.model.metric import Metric
+from gpubench.model.metric import Metric, takes
 from gpubench.model.protocol import Protocol
 from gpubench.model.record import Point, Record
 from gpubench.model.space import Space
@@ -180,7 +179,7 @@ class Search:
     def run(self, session: Session, report: Callable[[], None]) -> None:
         objectives = self._method.objectives
         wanted = {metric.name for metric in self._metrics} | objectives.needs(TRANSFER_METRICS)
-        wanted |= {a.name for m in self._metrics if m.derive for a in arguments_of(m.derive)}
+        wanted |= {name for metric in self._metrics for name in takes(metric)}
         with_transfers = bool(wanted & set(TRANSFER_METRICS))
         metrics = (self._metrics, self._deciding)
         judge = Judge(session, self._protocol, objectives, *metrics, with_transfers, report)
@@ -191,6 +190,7 @@ class Search:
             for lane in rivals:
                 self._screen(lane, judge)
             judge.hold_finals([trial for lane in rivals for trial in lane.trials])
+        judge.read_other_metrics([trial for lane in self._lanes for trial in lane.trials])
         self.mishaps += objectives.complaints.values()
 
     def _screen(self, lane: _Lane, judge: Judge) -> None:

@@ -35,6 +35,8 @@ from gpubench.model.workload import Workload
 
 # A worker killed this often at one point is being killed for it, most likely for its memory.
 ATTEMPTS = 3
+# A probe waits for many short solves at once, for about a quarter of this.
+BURST_SECONDS = 1.0
 # Other failures are cheap to find again, and may have been the machine's: it was out of memory.
 LASTING = (Status.WRONG, Status.BUILD_FAILED, Status.CRASHED, Status.TIMEOUT)
 
@@ -183,10 +185,11 @@ class Session:
         return record, False
 
     def _request(self, method: str, point: Point, task: Task, *more: Any) -> Any:
+        slack = BURST_SECONDS if method == "probe" else 0
         deadlines = {
             Phase.BUILD: task.protocol.build_timeout,
             Phase.FIRST_LAUNCH: task.protocol.build_timeout,
-            Phase.SOLVE: limits.solve_timeout(point, task.protocol),
+            Phase.SOLVE: limits.solve_timeout(point, task.protocol) + slack,
         }
         token = point.workload.token
         with holding(point.device.physical, self.supervision.stop):

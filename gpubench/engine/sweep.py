@@ -70,7 +70,7 @@ class Sweep:
 
     @property
     def done(self) -> int:
-        return self._steps // self._rounds
+        return min(self._steps, self.total)
 
     @property
     def share_done(self) -> float:
@@ -92,6 +92,10 @@ class Sweep:
             if point.objection is None:
                 self._steps += 1
                 self._share_done += self._next_share
+                probed = self._steps - self.total
+                is_reading = self._passes and 0 <= probed < self.total
+                stage = f"reading further metrics: {probed:,} of {self.total:,}"
+                session.prober.stage = stage if is_reading else ""
                 report()
 
     def _order(self) -> list[int]:

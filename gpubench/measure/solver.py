@@ -126,11 +126,9 @@ class Solver:
         return replayed, harness.replay_floor
 
     @cached_property
-    def _queue_quickly(self) -> Callable[[], Any]:
+    def _prerecorded(self) -> Callable[[], Any] | None:
         """A device that waits for Python between launches spends energy on that too."""
-        if self.context.needs_host:
-            return self._queue
-        return self.station.runtime.prerecorded(self._queue)
+        return None if self.context.needs_host else self.station.runtime.prerecorded(self._queue)
 
     def burst(self, count: int, *, cold: bool, solving: bool) -> float:
         """See `Subject.burst`. A solve must have come before."""
@@ -141,9 +139,8 @@ class Solver:
             if cold:
                 station.harness.evict_caches()
             if solving:
-                self._queue_quickly()
+                (self._prerecorded or self._queue)()
             if cold or number == count or number % MOST_QUEUED == 0:
-                station.link.enter(Phase.PROBE)
                 busy += station.runtime.collect().time
         return busy
 

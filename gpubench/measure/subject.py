@@ -29,43 +29,46 @@ class KernelSubject:
         seconds: float,
     ) -> None:
         self.device, self.protocol, self.seconds = station.runtime.device, task.protocol, seconds
-        self._station, self._prepare, self._workload, self._task = station, prepare, workload, task
+        self._station, self._prepare, self.workload, self.task = station, prepare, workload, task
         self._cold = task.protocol.cache == "cold"
 
     @cached_property
-    def _solver(self) -> Solver:
+    def solver(self) -> Solver:
         solver = self._prepare()
         solver.solve()  # a driver may compile at the first launch
         return solver
 
     @cached_property
     def _replay(self) -> Replay | None:
-        return None if self._cold else self._solver.replay(self._solver.solve())
+        return None if self._cold else self.solver.replay(self.solver.solve())
 
     @property
     def needs_reset(self) -> bool:
-        return self._cold or self._solver.station.workspace.needs_restoring
+        return self._cold or self.solver.station.workspace.needs_restoring
 
     def solve(self, meter: Meter | None = None) -> None:
-        self._solver.solve(cold=self._cold, meter=meter)
+        self.solver.solve(cold=self._cold, meter=meter)
 
     def burst(self, count: int, *, solving: bool = True) -> float:
         if solving and self._replay:
-            self._station.link.enter(Phase.PROBE)
-            return self._replay.run(count)
-        return self._solver.burst(count, cold=self._cold, solving=solving)
+            self._station.link.enter(Phase.SOLVE)
+            busy = self._replay.run(count)
+        else:
+            busy = self.solver.burst(count, cold=self._cold, solving=solving)
+        self._station.link.enter(Phase.PROBE)
+        return busy
 
     @contextmanager
     def invocation(self, *, simulated: bool = False) -> Iterator[Invocation]:
         self._station.link.enter(Phase.PROBE)
         device = None if simulated else self.device
-        with once.invocation(self._workload, self._task, device) as invocation:
-            yield dataclasses.replace(invocation, kernels=self._task.build.kernels)
+        with once.invocation(self.workload, self.task, device) as invocation:
+            yield dataclasses.replace(invocation, kernels=self.task.build.kernels)
 
     def resources(self) -> Mapping[str, Resources]:
-        context = self._solver.context
+        context = self.solver.context
         self._station.link.enter(Phase.BUILD)
-        return context.resources(self._task.build)
+        return context.resources(self.task.build)
 
     def report(self, share: float) -> None:
         self._station.link.send("progress", share)

@@ -8,6 +8,7 @@ import dis
 import functools
 import hashlib
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -88,6 +89,8 @@ def _parts(value: Any) -> Iterator[Any]:
         yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)
     elif isinstance(value, os.PathLike):
         yield from _file_parts(Path(value))
+    elif isinstance(value, re.Pattern):
+        yield from (value.pattern, value.flags)
     elif isinstance(value, property):
         yield value.fget
     elif isinstance(value, functools.cached_property):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
+from gpubench.model.calling import arguments_of
 from gpubench.model.errors import GpubenchError
 
 
@@ -41,6 +42,13 @@ class Probed(Metric):
     probe: str
     per_kernel: bool = False
     notes: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+
+def takes(metric: Metric) -> dict[str, bool]:
+    """The names that a metric is derived from, and whether each is required."""
+    arguments = arguments_of(metric.derive) if metric.derive else []
+    named = (a for a in arguments if a.kind not in (a.VAR_KEYWORD, a.VAR_POSITIONAL))
+    return {argument.name: argument.default is argument.empty for argument in named}
 
 
 STANDARD_METRICS = (

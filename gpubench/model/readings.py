@@ -18,6 +18,7 @@ class Readings:
     by_kernel: dict[str, dict[str, float]] = field(default_factory=dict)
     missing: dict[str, str] = field(default_factory=dict)
     notes: dict[str, bool | str] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)  # in a journal, of a workload's own metrics
 
     @classmethod
     def none(cls, names: Iterable[str], reason: str) -> "Readings":
@@ -26,7 +27,13 @@ class Readings:
     def __or__(self, newer: "Readings") -> "Readings":
         values = self.values | newer.values
         missing = {n: why for n, why in (self.missing | newer.missing).items() if n not in values}
-        return Readings(values, self.by_kernel | newer.by_kernel, missing, self.notes | newer.notes)
+        return Readings(
+            values,
+            self.by_kernel | newer.by_kernel,
+            missing,
+            self.notes | newer.notes,
+            self.units | newer.units,
+        )
 
     def lacking(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if math.isnan(self.values.get(name, math.nan))]

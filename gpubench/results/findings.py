@@ -22,7 +22,8 @@ def findings(ds: xr.Dataset) -> list[str]:
 def missing_metrics(ds: xr.Dataset) -> list[str]:
     """One warning at most, with a line for each cause."""
     by_reason: dict[str, list[str]] = {}
-    for name in (str(name) for name in ds.data_vars if str(name).endswith(REASON_SUFFIX)):
+    texts = (str(name) for name, variable in ds.data_vars.items() if variable.dtype == object)
+    for name in (name for name in texts if name.endswith(REASON_SUFFIX)):
         for reason in sorted(set(ds[name].values.ravel().tolist()) - {""}):
             by_reason.setdefault(reason, []).append(name.removesuffix(REASON_SUFFIX))
     lines = [

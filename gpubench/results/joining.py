@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -66,9 +67,10 @@ def _warn_of_unnamed_devices(trials: xr.Dataset) -> None:
 
 def _with_inner_dimensions(ds: xr.Dataset) -> xr.Dataset:
     """Put back `sample` and `kernel` where a selection has dropped them."""
+    by_kernel = [f"kernel_{name}" for name in ds.data_vars if f"kernel_{name}" in ds.data_vars]
     for dimension, names in {
         "sample": ["time_samples"],
-        "kernel": ["kernel_time", "launches"],
+        "kernel": list(dict.fromkeys(["kernel_time", "launches", *by_kernel])),
     }.items():
         if dimension in ds.dims:
             continue
@@ -102,17 +104,37 @@ def _without_redundant(trials: xr.Dataset, cells: np.ndarray) -> xr.Dataset:
     pending = trials["status"].values == Status.PENDING.value
     measured = set(cells[~pending].tolist())
     machines = groups_of(trials, [name for name in MACHINE if name in trials]).tolist()
-    seen, keep = set(), []
+    first: dict[Any, int] = {}
+    keep, copies = [], []
     for index, (cell, moment) in enumerate(
         zip(cells.tolist(), trials["measured_at"].values.tolist(), strict=True)
     ):
         # Other tools' files carry no moment, and their repeats are all kept.
         taken = (machines[index], moment if moment == moment else -index)
         key = (cell, "pending" if pending[index] else taken)
-        if key not in seen and not (pending[index] and cell in measured):
+        if first.setdefault(key, index) != index:
+            copies.append((first[key], index))
+        elif not (pending[index] and cell in measured):
             keep.append(index)
-        seen.add(key)
-    return trials.isel({TRIAL: keep})
+    return _filled(trials, copies).isel({TRIAL: keep})
+
+
+def _filled(trials: xr.Dataset, copies: list[tuple[int, int]]) -> xr.Dataset:
+    """A second copy may come from a journal that has gained metrics since."""
+    if not copies:
+        return trials
+    filled = {}
+    for name in (str(name) for name in trials.data_vars if name not in schema.RESERVED):
+        values = trials[name].values.copy()
+        for kept, copy in copies:
+            own = values[kept : kept + 1]
+            is_gap = np.isnan(own) if values.dtype.kind == "f" else ~own.astype(bool)
+            own[is_gap] = values[copy : copy + 1][is_gap]
+        filled[name] = values
+    for name, values in filled.items():
+        if values.dtype.kind == "f" and (reason := name + schema.REASON_SUFFIX) in filled:
+            filled[reason][~np.isnan(values)] = ""
+    return trials.assign({name: trials[name].copy(data=each) for name, each in filled.items()})
 
 
 def _warn_of_unlike_repeats(trials: xr.Dataset, dimensions: list[str]) -> None:
@@ -162,6 +184,9 @@ def _joined(
     if len(units := {holder.attrs.get("units") for holder in holders}) > 1:
         raise GpubenchError(f"{name} has different units in these results: {units}. Convert one.")
     dtype = np.result_type(*(holder.dtype for holder in holders))
+    # One tool's time is a minimum and another's a mean, so neither may label the other's.
+    is_alike = len({holder.attrs.get("long_name") for holder in holders}) == 1
+    attrs = model.attrs if is_alike else model.attrs | {"long_name": name}
     blocks = []
     for part in parts:
         shape = (part.sizes[TRIAL], *(inner.get(str(d), model.sizes[d]) for d in model.dims[1:]))
@@ -174,4 +199,4 @@ def _joined(
         elif name in part:
             block[:, : part[name].shape[1]] = part[name].values
         blocks.append(block)
-    return xr.Variable(model.dims, np.concatenate(blocks), model.attrs)
+    return xr.Variable(model.dims, np.concatenate(blocks), attrs)

@@ -1,5 +1,6 @@
 """Metrics beyond the standard ones: their values at a point, and why they are missing."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpubench.model.calling import evaluate, named
-from gpubench.model.metric import STANDARD_METRICS, Metric, Probed
+from gpubench.model.metric import STANDARD_METRICS, Metric, Probed, takes
 from gpubench.model.record import Point, Record
 from gpubench.model.status import Status
 from gpubench.results import schema
@@ -36,7 +37,7 @@ def measures(
     values |= {name: values[name].median for name in schema.WITH_INTERVALS}
     reasons = {n: UNCOUNTED.get(n, UNDEFINED) for n, value in values.items() if math.isnan(value)}
     values |= point.config
-    for metric in (*DERIVED, *point.workload.app.metrics, *metrics):
+    for metric in _in_order(point.workload.app.metrics, metrics):
         if metric.name in values:
             continue
         if metric.derive is None:
@@ -49,6 +50,14 @@ def measures(
         if math.isnan(value):
             reasons[metric.name] = reason
     return values, reasons
+
+
+def _in_order(own: Sequence[Metric], chosen: Sequence[Metric]) -> list[Metric]:
+    """An application's metrics come first, up to one that takes a chosen metric."""
+    by_name = {metric.name: metric for metric in own}
+    later = {metric.name for metric in chosen} - by_name.keys() - schema.NUMBERS.keys()
+    early = itertools.takewhile(lambda m: not (later and later & takes(m).keys()), own)
+    return [*DERIVED, *early, *(by_name.get(metric.name, metric) for metric in chosen), *own]
 
 
 def _derived(

@@ -13,8 +13,10 @@ from gpubench.results.layout import groups_of, to_trials
 
 USUAL_METRICS = ("time", "flops", "bandwidth")
 OUTCOME = ("verified", "check", "converged", "near_timer_floor", "message")
+# Flags of probes that a reader of their metrics must not miss.
+CAVEATS = ("throttled", "multiplexed", "aiwc_estimated")
 POOLED_FLAGS = {"converged": "all", "verified": "all"}
-POOLED_FLAGS |= dict.fromkeys(("near_timer_floor", "finalist", "tied"), "any")
+POOLED_FLAGS |= dict.fromkeys(("near_timer_floor", "finalist", "tied", *CAVEATS), "any")
 
 
 def numeric_names(ds: xr.Dataset) -> list[str]:
@@ -46,7 +48,8 @@ def table(
         if name not in available:
             raise unknown("metric", name, available)
         columns |= _with_interval(trials, name)
-    extra = [*(name for name in ("finalist", "tied") if name in trials), *extra]
+    flags = (name for name in ("finalist", "tied", *CAVEATS) if name in trials.data_vars)
+    extra = [*(name for name in flags if trials[name].dtype == bool), *extra]
     frame = pd.DataFrame(columns | {name: trials[name].values for name in (*OUTCOME, *extra)})
     if not pooled:
         return frame

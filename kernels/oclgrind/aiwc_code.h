@@ -127,6 +127,8 @@ private:
             site.space = isConstant ? oclgrind::AddrSpaceConstant : space;
         } else if (opcode == "call" || opcode == "ret") {
             site.kind = Kind::MayStop;
+        } else if (opcode == "switch" && atoi(operand.c_str() + 1) % 8) {
+            opcode = "narrow switch";  // Oclgrind compares whole bytes, and takes the wrong cases
         } else if (opcode == "br" && operand == "i1") {
             site.kind = Kind::Branch;
             site.ifFalse = site.instruction->getSuccessor(1);

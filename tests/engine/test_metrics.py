@@ -94,6 +94,46 @@ def test_a_bad_metric_is_refused_before_anything_runs(chosen, params, complaint,
     assert "measure" not in requests
 
 
+def test_a_probes_ratio_never_takes_a_parameter_for_its_count():
+    with pytest.raises(gb.GpubenchError, match="'energy' is taken by the metric 'energy'"):
+        gb.run(saxpy(), {"energy": 2}, metrics=["operations_per_joule"])
+
+
+def test_a_printed_value_is_never_taken_for_a_sensors(tmp_path):
+    program = gb.Command(["echo", "energy 3"], parse={"energy": r"energy (\d)"}, operations=9)
+    ds = gb.run(program, metrics=["energy"], protocol=QUICK, store=tmp_path / "run")
+    assert ds.energy == 3 and "operations_per_joule" not in ds
+    assert gb.load(tmp_path / "run").energy.units == ds.energy.units == "1"
+    with pytest.raises(gb.GpubenchError, match="'energy' is taken by the metric 'energy'"):
+        gb.run(program, metrics=["operations_per_joule"])
+
+
+def test_an_objective_keeps_a_name_that_only_an_unused_metric_has():
+    def cycles(WORDS):
+        return WORDS
+
+    ds = gb.tune(
+        KERNEL, {"WORDS": [32, 64]}, objective=cycles, metrics=["local_memory"], protocol=QUICK
+    )
+    assert sorted(ds.cycles.values) == [32, 64] and (ds.local_memory == 4 * ds.cycles).all()
+
+
+def test_an_applications_metric_may_take_a_probes():
+    class Roomy(type(gb.apps()["stream"])):
+        metrics = (gb.Metric("stop_reason", "B", "spare", lambda local_memory: 7 + local_memory),)
+
+    ds = gb.run(Roomy(), {"n": 64}, device="cpu", metrics=["stop_reason"], protocol=QUICK)
+    assert ds.stop_reason == 7
+
+
+def test_a_pass_that_can_give_only_some_metrics_is_not_run_again(tmp_path, requests):
+    options = {"device": "cpu", "metrics": ["resources"], "store": tmp_path / "run"}
+    for _ in range(2):
+        with pytest.warns(gb.GpubenchWarning, match="registers, private_memory are missing"):
+            gb.run(KERNEL, {"WORDS": 32}, protocol=QUICK, **options)
+    assert requests.count("probe") == 1
+
+
 def test_a_parameter_may_have_the_name_of_a_metric_that_is_not_asked_for():
     kernel = saxpy(defines={})
     ds = gb.run(kernel, {"power": 2, "cycles": 3, "cache_sizes": 4}, protocol=QUICK)
@@ -118,6 +158,9 @@ def test_all_timing_comes_first_and_a_stored_run_gains_metrics_without_it(tmp_pa
     timed, _ = run("time")
     probed, asked = run("local_memory")
     assert asked == ["probe", "probe"] and (probed.time == timed.time).all()
+    assert gb.combine([timed, probed]).local_memory.values.tolist() == [128, 256]
+    one_kernel = probed.sel(kernel="staged").assign_coords(device="other")
+    assert gb.combine([one_kernel, probed]).kernel_local_memory.count() == 4
     again, asked = run("local_memory")
     assert not asked and again.local_memory.values.tolist() == [128, 256]
     assert gb.load(store).kernel_local_memory.values.tolist() == [[128], [256]]

@@ -134,7 +134,7 @@ def stand_in(language="opencl", features=frozenset()):
         program=lambda _, device: Program("k()", {"PTX": "ptx" in device.features})
     )
     build = SimpleNamespace(language=language, text=app.program({}, subject.device).text())
-    subject._workload, subject._task = (
+    subject.workload, subject.task = (
         SimpleNamespace(app=app),
         SimpleNamespace(build=build, config={}),
     )

@@ -91,8 +91,9 @@ def test_a_plugin_is_compiled_once_for_each_source(install, sources, monkeypatch
 
 def test_a_missing_or_failing_compiler_is_named(sources, monkeypatch):
     (sources / "broken.cpp").write_text("#error on purpose\n")
-    reason = oclgrind.obstacle("broken")
-    assert "could not compile the broken plugin" in reason and "on purpose" in reason
+    assert oclgrind.obstacle("broken") is None  # asking compiles nothing
+    with pytest.raises(PointError, match=r"(?s)could not compile the broken plugin.*on purpose"):
+        oclgrind.simulate(python(CONTEXT), ["broken"])
     assert not list(sources.rglob("*.so"))
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert "needs a C++ compiler, and CXX names 'no-such-compiler'" in oclgrind.obstacle("empty")
@@ -100,7 +101,8 @@ def test_a_missing_or_failing_compiler_is_named(sources, monkeypatch):
 
 def test_a_cache_that_cannot_be_written_is_named(sources):
     (sources / "cache").touch()
-    assert "Set XDG_CACHE_HOME" in oclgrind.obstacle("empty")
+    with pytest.raises(PointError, match="Set XDG_CACHE_HOME"):
+        oclgrind.simulate(python(CONTEXT), ["empty"])
 
 
 def test_a_plugin_that_did_not_load_gives_no_empty_result(sources):

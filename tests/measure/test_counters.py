@@ -322,7 +322,7 @@ def test_two_kinds_of_core_are_declined_unless_one_is_unused(tmp_path, monkeypat
 def test_host_counters_are_never_a_gpus():
     gpu = SimpleNamespace(kind="gpu", name="a card")
     reasons = PROBE.obstacles(gpu, ["cycles", "cpu_time"])
-    assert not PROBE.suits(gpu) and len(reasons) == 2
+    assert not PROBE.suits(gpu, "cycles") and len(reasons) == 2
     assert all("the host's CPU, not a card" in reason for reason in reasons.values())
 
 

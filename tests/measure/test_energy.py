@@ -280,7 +280,7 @@ def test_a_worker_reads_rapl_in_a_pass_after_the_timing(running, tmp_path):
     assert row.energy == pytest.approx(row.package_energy + row.dram_energy)
     assert row.operations_per_joule == pytest.approx(2 * 1024 * 2000 / row.energy)
     assert "all packages and their DRAM" in ds.energy_method.item()
-    assert (ds.energy.units, ds.power.units, ds.temperature.units) == ("J", "W", "K")
+    assert (ds.energy.units, ds.power.units) == ("J", "W") and "temperature" not in ds
 
 
 @pytest.mark.parametrize("kind", ["function", "program"])
@@ -316,10 +316,10 @@ def test_a_worker_reads_nvml_and_takes_resets_off(card_in_workers):
             if (i < n) y[i] += two * x[i];
         }"""
     )
-    ds = gb.run(slow, device="cpu", metrics=["energy"], protocol=BRIEF)
+    ds = gb.run(slow, device="cpu", metrics=["energy", "temperature"], protocol=BRIEF)
     assert ds.power.item() == pytest.approx(300, rel=0.25)
     assert ds.temperature.item() == pytest.approx(323.15)
-    assert ds.throttled.item() is True
+    assert ds.throttled.item() is True and ds.gb.table().throttled.all()
     assert "for resets, measured alone" in ds.energy_method.item()
 
 

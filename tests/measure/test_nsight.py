@@ -89,6 +89,14 @@ def test_launches_add_up_under_the_name_that_the_user_gave(read_with):
     assert readings.by_kernel == {"gpu_duration": {"ns::scale<int>": pytest.approx(3e-6)}}
 
 
+def test_two_forms_of_a_template_are_not_charged_to_one_of_them(read_with):
+    launch = ("pass", {"dram__bytes.sum": ("byte", 50)})
+    readings = read_with(
+        report(launch, launch), 0, "gpu_dram_bytes", kernels=["pass<0>", "pass<1>"]
+    )
+    assert readings.by_kernel == {"gpu_dram_bytes": {"pass": 100}}
+
+
 @pytest.mark.parametrize(
     ("log", "status", "reason"),
     [

@@ -269,6 +269,14 @@ def test_a_switch_that_oclgrind_would_run_wrongly_gives_a_reason_and_no_number()
     assert "gave choice a switch on part of a byte" in ds.simulated_branches_reason.item()
 
 
+def test_nor_is_such_a_switch_characterised():
+    source = OTHERS.replace("x[16 + get_global_id(0) % 4]", "get_global_id(0) % 4")
+    app = Launches(source, {"x": np.zeros(4)}, [("choice", 8, 8, "x")])
+    with pytest.warns(gb.GpubenchWarning, match="gave choice a switch on part of a byte"):
+        ds = gb.run(app, metrics=["aiwc_instructions"], protocol=gb.Protocol(samples=1))
+    assert ds.aiwc_instructions.isnull()
+
+
 def test_the_default_geometry_is_the_hosts(tmp_path, monkeypatch):
     monkeypatch.setattr(host, "CACHES", tmp_path)
     with pytest.raises(PointError, match=r"it lists none.*gb.Simulation\(caches="):

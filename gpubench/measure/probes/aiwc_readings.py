@@ -9,6 +9,7 @@ from typing import Any
 from gpubench.measure.probes.aiwc import DESCRIPTIONS, ESTIMATED, LAUNCHES
 from gpubench.measure.probes.aiwc_formulas import Distinct, Tally, metrics
 from gpubench.measure.probes.aiwc_note import note_of, short
+from gpubench.measure.probes.oclgrind import narrow_switch
 from gpubench.measure.probes.oclgrind_solve import Observation, Pick
 from gpubench.model.readings import Readings
 
@@ -69,6 +70,8 @@ def _parsed(lines: Iterable[str]) -> tuple[list[dict[str, Any]], list[Line]]:
         if launches:
             launches[-1]["downloads"] += earlier
         if "kernel" in line:
+            if "narrow switch" in str(line["opcodes"]):
+                raise narrow_switch(line["kernel"])
             launches.append(line)
             continue
         contexts.append(line)

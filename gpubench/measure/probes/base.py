@@ -91,8 +91,8 @@ class Probe:
         """A metric that is not listed, such as a counter by its vendor's name."""
         return None
 
-    def suits(self, device: Device) -> bool:
-        """Whether it is meant for such a device, so that a set should bring its metrics there."""
+    def suits(self, device: Device, name: str) -> bool:
+        """Whether the metric is meant for such a device, so that a set should bring it there."""
         return True
 
     def obstacles(self, device: Device, names: Sequence[str]) -> dict[str, str]:

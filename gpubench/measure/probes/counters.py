@@ -97,11 +97,11 @@ class CounterProbe(Probe):
         units = events.units_of_event(name)
         return _count(name, f"the CPU event {name}", units) if units else None
 
-    def suits(self, device: Device) -> bool:
+    def suits(self, device: Device, name: str) -> bool:
         return device.kind == "cpu"
 
     def obstacles(self, device: Device, names: Sequence[str]) -> dict[str, str]:
-        if not self.suits(device):
+        if device.kind != "cpu":
             reason = (
                 f"It would count the host's CPU, not {device.name}. Use a CPU device; a CUDA "
                 "device has counters of its own, named gpu_ipc and so on."

@@ -64,6 +64,9 @@ class EnergyProbe(Probe):
     def __init__(self) -> None:
         self._periods: dict[str, float] = {}
 
+    def suits(self, device: Device, name: str) -> bool:
+        return device.kind != "cpu" or name not in ("temperature", "clock")
+
     def obstacles(self, device: Device, names: Sequence[str]) -> dict[str, str]:
         try:
             found = _sensor_of(device).obstacles

@@ -137,7 +137,7 @@ class Nsight(Probe):
     def metric_named(self, name: str) -> Metric | None:
         return _metric(name) if NCU_NAME.fullmatch(name) else None
 
-    def suits(self, device: Device) -> bool:
+    def suits(self, device: Device, name: str) -> bool:
         return device.kind == "gpu"
 
     def obstacles(self, device: Device, names: Sequence[str]) -> dict[str, str]:

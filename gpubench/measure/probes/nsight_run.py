@@ -91,10 +91,11 @@ def profile(subject: Subject, metrics: Sequence[str]) -> list[Profile]:
         said = [line for line in report.splitlines() if line.startswith(("==ERROR", "==WARN"))]
         outcome = f"ended with status {status}" if status else "saw no CUDA kernel"
         _fail(f"Nsight Compute {outcome}. {' '.join(said)[-KEPT_OUTPUT_BYTES:]} {printed}".strip())
-    # ncu names a kernel without its namespace and template arguments.
-    names = {name.partition("<")[0].rpartition("::")[2]: name for name in invocation.kernels}
-    for launch in launches:
-        launch.kernel = names.get(launch.kernel, launch.kernel)
+    # ncu names a kernel without its namespace and template arguments. Several that are then
+    # alike keep that name, and are counted together.
+    plain = [name.partition("<")[0].rpartition("::")[2] for name in invocation.kernels]
+    for launch in (launch for launch in launches if plain.count(launch.kernel) == 1):
+        launch.kernel = invocation.kernels[plain.index(launch.kernel)]
     return launches
 
 

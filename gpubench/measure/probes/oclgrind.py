@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from gpubench.measure.probes.base import Invocation
-from gpubench.measure.probes.oclgrind_install import Install, find_install, plugin
+from gpubench.measure.probes.oclgrind_install import Install, compile_command, find_install, plugin
 from gpubench.model.device import Device
 from gpubench.model.status import PointError, Status
 
@@ -35,14 +35,26 @@ class Outcome:
 
 
 def obstacle(*plugins: str) -> str | None:
-    """Why Oclgrind cannot be run with these plugins here, if so. It compiles them."""
+    """Why Oclgrind cannot be run with these plugins here, if so.
+
+    It compiles nothing, since a widget asks as soon as it is shown.
+    """
     try:
         install = find_install()
         for name in plugins:
-            plugin(install, name)
+            compile_command(install, name)
     except PointError as error:
         return str(error)
     return None
+
+
+def narrow_switch(kernel: str) -> PointError:
+    """For a solve that the simulator got wrong without saying so."""
+    return PointError(
+        Status.INVALID,
+        f"The optimiser gave {kernel} a switch on part of a byte, as it does for `switch (i % 4)`, "
+        "and Oclgrind takes the wrong cases of those. Use if and else, or Protocol(debug=True).",
+    )
 
 
 def limits_of(device: Device) -> dict[str, str]:

@@ -88,7 +88,7 @@ def plugin(install: Install, name: str) -> Path:
     library = folder / f"{name}-{_identity(install, source)}.so"
     if library.is_file():
         return library
-    command = _command(install, source)
+    command = compile_command(install, name)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / f"{name}.lock").open("w") as lock:
@@ -113,7 +113,7 @@ def _identity(install: Install, source: Path) -> str:
     return digest.hexdigest()[:16]
 
 
-def _command(install: Install, source: Path) -> list[str]:
+def compile_command(install: Install, name: str) -> list[str]:
     if not (install.headers / "Plugin.h").is_file():
         raise _failure(
             f"Oclgrind's headers are not in {install.headers}, and a plugin needs them: "
@@ -129,7 +129,7 @@ def _command(install: Install, source: Path) -> list[str]:
         *FLAGS,
         f"-D_GLIBCXX_USE_CXX11_ABI={has_new_abi:d}",
         *(f"-I{folder}" for folder in (SOURCES, SOURCES / "stand_ins", install.headers)),
-        str(source),
+        str(SOURCES / f"{name}.cpp"),
         str(install.library),
         *("-Xlinker", "-rpath", "-Xlinker", str(install.library.parent)),
         # Two plugins in one process must each keep their own copy of what the headers define.

@@ -65,8 +65,8 @@ class RealSolve:
     """A subject's solve on its own device, launch by launch."""
 
     def __init__(self, subject: KernelSubject) -> None:
-        self._subject, self._app = subject, subject._workload.app
-        self.build, self._config = subject._task.build, subject._task.config
+        self._subject, self._app = subject, subject.workload.app
+        self.build, self._config = subject.task.build, subject.task.config
 
     @property
     def depends_on_ptx(self) -> bool:
@@ -116,7 +116,7 @@ class RealSolve:
             )
 
     def _solve(self, before: Callable[..., None]) -> None:
-        solver = self._subject._solver
+        solver = self._subject.solver
         station = solver.station
         station.link.enter(Phase.PROBE)
         station.workspace.restore()

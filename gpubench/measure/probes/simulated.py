@@ -9,7 +9,6 @@ from gpubench.model.device import Device
 from gpubench.model.metric import Metric, Probed
 from gpubench.model.readings import Readings
 from gpubench.model.simulation import Simulation
-from gpubench.model.status import PointError, Status
 
 PLUGIN, PREFIX, GEOMETRY = "simulated", "simulated_", "simulated_geometry"
 NOTES = {GEOMETRY: "the simulated caches and TLB, as arguments of gb.Simulation (JSON)"}
@@ -18,10 +17,6 @@ TLB = "data_translation_lookaside_buffer"
 SAMPLED = (
     "What a cache or a predictor holds depends on all that came before, so a sample would mislead. "
     "Ask for the simulated_ metrics in a run whose Simulation has no groups= or launches=."
-)
-NARROW_SWITCH = (
-    "The optimiser gave {} a switch on part of a byte, as it does for `switch (i % 4)`, and "
-    "Oclgrind takes the wrong cases of those. Use if and else, or Protocol(debug=True)."
 )
 
 
@@ -103,11 +98,13 @@ class SimulatedCore(Probe):
 
 def _readings(lines: Iterable[str], is_warm: bool, levels: int) -> Readings:
     """A program with several contexts gives a kernel several lines."""
+    from gpubench.measure.probes.oclgrind import narrow_switch
+
     by_kernel: dict[str, Counter[str]] = {}
     for kernel, *numbers in map(str.split, lines):
         is_astray, instructions, branches, wrong, requests, *misses = map(int, numbers)
         if is_astray:
-            raise PointError(Status.INVALID, NARROW_SWITCH.format(kernel))
+            raise narrow_switch(kernel)
         *of_caches, of_tlb = misses[len(LEVELS) + 1 :] if is_warm else misses[: len(LEVELS) + 1]
         counts = {"instructions": instructions, "branches": branches, WRONG: wrong}
         counts[f"{TLB}_misses"] = of_tlb
