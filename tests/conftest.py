@@ -1,3 +1,4 @@
+import fcntl
 import os
 import tempfile
 from pathlib import Path
@@ -12,6 +13,15 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
     if item.get_closest_marker("cuda") and not any(d.backend == "cuda" for d in gb.devices()):
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def alone_on_the_gpu(request):
+    """Only one process can read a card's counters, and its energy is everyone's."""
+    with Path(__file__).open() as shared:
+        if request.node.get_closest_marker("gpu"):
+            fcntl.flock(shared, fcntl.LOCK_EX)
+        yield
 
 
 @pytest.fixture

@@ -88,7 +88,7 @@ def profile(subject: Subject, metrics: Sequence[str]) -> list[Profile]:
     if "ERR_NVGPUCTRPERM" in report:
         _fail(NO_PERMISSION)
     if status or not launches:
-        said = [line for line in report.splitlines() if line.startswith(("==ERROR", "==WARN"))]
+        said = [line for line in report.splitlines() if line.startswith("==ERROR")]
         outcome = f"ended with status {status}" if status else "saw no CUDA kernel"
         _fail(f"Nsight Compute {outcome}. {' '.join(said)[-KEPT_OUTPUT_BYTES:]} {printed}".strip())
     # ncu names a kernel without its namespace and template arguments. Several that are then
