@@ -94,6 +94,6 @@ def _key(device: str) -> str:
 
 def _title(app: str) -> str:
     if app == "crc":
-        return "crc (theirs on one work-item)"
+        return "crc (theirs is serial)"
     kernels = WORK[app].ours
     return f"{app} ({' + '.join(kernels)})" if kernels else app
