@@ -103,7 +103,12 @@ class BuildFolder:
         temporary = self.path.parent / "tmp"  # a compiler that is killed leaves its files there
         temporary.mkdir(exist_ok=True)
         variables = environment_in(self.path, self._workload) | {"TMPDIR": str(temporary)}
-        invocation = Invocation(step, variables | self._recipe["variables"], self.path)
+        variables |= self._recipe["variables"]
+        if self._workload.app.given.header and not self._workload.copied:
+            # The sources lie elsewhere, and a compiler looks for their headers beside them.
+            searched = filter(None, [str(self.path), variables.get("CPATH")])
+            variables["CPATH"] = os.pathsep.join(searched)
+        invocation = Invocation(step, variables, self.path)
         try:
             ending = child.run(invocation, seconds_left)
         except OSError as error:

@@ -1,6 +1,8 @@
 """A function's arguments: which of them it changes, and putting those back."""
 
 import copy
+import io
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,12 @@ class Arguments:
             for name, value in inputs.items()
             if not isinstance(value, Local)
         }
+        for value in filter(_is_used_up, self.values.values()):
+            raise PointError(
+                Status.INVALID,
+                f"setup returned a {type(value).__name__}, which the first call would use up. "
+                "Return what it holds, as a list or an io.BytesIO, or a path to open.",
+            )
         watched = {n: v for n, v in self.values.items() if n not in self._having(Out, Scratch)}
         digests = {name: _digest(value) for name, value in watched.items()}
         # What cannot be looked into never gets the same digest twice, and is left alone.
@@ -78,6 +86,12 @@ class Arguments:
     def began_as(self) -> Inputs:
         initial = {name: self._initial[name] for name in self.changing}
         return on_host({name: value for name, value in initial.items() if is_array(value)})
+
+
+def _is_used_up(value: Any) -> bool:
+    """Whether it is read once and cannot be put back, as a generator or a file is."""
+    is_output = isinstance(value, io.IOBase) and value.writable()
+    return isinstance(value, Iterator) and not is_output and copied(value) is value
 
 
 def _digest(value: Any) -> str:

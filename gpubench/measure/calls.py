@@ -2,8 +2,9 @@
 
 import functools
 import inspect
+import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from typing import Any
@@ -22,6 +23,7 @@ from gpubench.model.status import PointError, Status, blamed_on
 from gpubench.model.workload import Workload
 
 GIVE_SYNC = "Give sync='cuda', or a function that waits, with device='gpu'."
+PARTS_LOOKED_AT = 100
 
 
 class Calls:
@@ -106,8 +108,7 @@ class Calls:
         if self._device.kind == "cpu" and is_on_gpu([result, self._arguments.values]):
             message = f"{name} works on GPU arrays, but would be timed as {self._device.name}."
             raise PointError(Status.INVALID, f"{message} {GIVE_SYNC}")
-        parts = result if isinstance(result, tuple) else [result]
-        for part in () if self._waits_on_result else filter(_is_lazy, parts):
+        for part in () if self._waits_on_result else filter(_is_lazy, _parts(result)):
             raise PointError(
                 Status.INVALID,
                 f"{name} returned a {type(part).__name__}, whose work may be yet to come. Give "
@@ -161,6 +162,12 @@ def call_for_a_profiler(workload: Workload, task: Task, device: Device) -> None:
 def _needs_an_argument(function: Callable[..., Any]) -> bool:
     required = (a for a in arguments_of(function) if a.default is a.empty)
     return any(argument.kind <= argument.POSITIONAL_OR_KEYWORD for argument in required)
+
+
+def _parts(result: Any) -> Iterable[Any]:
+    if isinstance(result, dict):
+        result = list(itertools.islice(result.values(), PARTS_LOOKED_AT))
+    return result[:PARTS_LOOKED_AT] if isinstance(result, list | tuple) else [result]
 
 
 def _is_lazy(value: Any) -> bool:

@@ -22,7 +22,7 @@ from gpubench.model.application import Outputs
 from gpubench.model.errors import GpubenchError
 from gpubench.model.hosted import COUNTS
 from gpubench.model.one_run import CommandWorkload
-from gpubench.model.printed import TIME, TIME_UNITS, UNDECLARED
+from gpubench.model.printed import TIME, UNDECLARED
 from gpubench.model.record import Record
 from gpubench.model.status import PointError, Status, blamed_on
 from gpubench.model.units import readable
@@ -56,7 +56,9 @@ class Runner:
                 self._build_time, folder = place.built(), place.path
             program, *arguments = workload.argv(task.config)
             variables = environment_in(folder, workload) | workload.environment(task.config)
-        program = str(folder / program) if "/" in program else program
+        # What was just built must not lose to an installed program of the same name.
+        if "/" in program or (workload.is_built and shutil.which(str(folder / program))):
+            program = str(folder / program)
         self._invocation = Invocation([program, *arguments], variables, folder)
         self._printed: dict[str, list[float]] = defaultdict(list)
         self.walls: list[float] = []
@@ -115,8 +117,8 @@ class Runner:
     def _timing(self, ending: child.Ending, values: dict[str, int | float]) -> Timing:
         timing = Timing(ending.seconds, ending.seconds, HOST_CLOCK)
         if TIME in values:
-            seconds = values[TIME] * TIME_UNITS[self._workload.app.given.time_unit]
-            fault = None if seconds > 0 else f"the program printed a time of {values[TIME]}"
+            seconds = values[TIME]
+            fault = None if seconds > 0 else f"the program printed a time of {seconds:g}"
             timing = Timing(seconds, seconds, OWN_OUTPUT, fault=fault)
         if not timing.fault:
             self.walls.append(ending.seconds)

@@ -30,7 +30,8 @@ class Command:
     header: the name of a file to write into that copy, with a #define for each of `defines`.
     defines: names of parameters, a dict, or a function that returns one. By default the
         parameters that `argv` and `env` do not use.
-    time_unit: of the printed time: "s", "ms", "us" or "ns".
+    time_unit: of the printed time: "s", "ms", "us" or "ns". By default the unit that follows the
+        number which a pattern finds, or else seconds.
     metrics: a `Metric` for each printed value that needs units or is better when higher.
     reference: a function of the parameters that it names, which returns a dict of what printed
         values, such as a checksum, must be. Without one nothing is verified.
@@ -50,7 +51,7 @@ class Command:
     cwd: str | os.PathLike[str] | None = field(default=None, repr=False)
     header: str | None = field(default=None, repr=False)
     defines: Any = field(default=None, repr=False)
-    time_unit: str = field(default="s", repr=False)
+    time_unit: str | None = field(default=None, repr=False)
     metrics: Sequence[Metric] = field(default=(), repr=False)
     reference: Callable[..., Any] | None = field(default=None, repr=False)
     sources: Sequence[str | os.PathLike[str]] = field(default=(), repr=False)
@@ -83,7 +84,7 @@ class Command:
 
     def _check_reading(self) -> None:
         Parser(self.parse)
-        if not isinstance(self.time_unit, str) or self.time_unit not in TIME_UNITS:
+        if self.time_unit not in (None, *TIME_UNITS):
             raise unknown("time_unit", self.time_unit, TIME_UNITS)
         if not _is_list_of(self.metrics, Metric):
             raise GpubenchError(

@@ -18,13 +18,15 @@ class Function:
         before each call. `In`, `Out` and `InOut` work as for a Kernel.
     sync: for work that goes on after `fn` returns. "cuda" times CuPy, PyTorch and the like by
         device events. A function is called before the clock stops, with the result if it takes it.
-    reference: a function of copies of the arguments, which returns the right outputs. Those are
-        the `Out` and `InOut` arguments; else what `fn` returns; else the arguments that it changed.
+    reference: a function of copies of the arguments, which returns the right outputs or
+        leaves them in place. Those are the `Out` and `InOut` arguments; else what `fn` returns;
+        else the arguments that it changed.
     name: labels the results; by default `fn`'s own.
     constraints: functions that return False for points that must not run.
     rtol, atol: tolerances, which by default follow each output's type.
     operations, bytes_read, bytes_written: the work in one call.
-    problem: the names of the problem parameters; by default those that `setup` takes.
+    problem: the names of the problem parameters; by default those that `setup` takes, or with
+        no `setup` those that the reference does.
     """
 
     fn: Callable[..., Any] = field(repr=False)

@@ -15,6 +15,7 @@ from gpubench.model.application import Expected, Inputs, Outputs
 from gpubench.model.calling import arguments_of, describe, evaluate, named
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
+from gpubench.model.fingerprint import fingerprint
 from gpubench.model.function import Function
 from gpubench.model.host_values import is_array, on_host
 from gpubench.model.hosted import Hosted, HostedWorkload
@@ -33,7 +34,9 @@ class OneCall(Hosted):
 
     def __init__(self, function: Function, names: Collection[str]) -> None:
         self.setup_takes = named(function.setup, names) if function.setup else ()
-        super().__init__(function, names, self.setup_takes)
+        # With no setup there are no arguments, so whatever the reference takes is a parameter.
+        asked = () if function.setup else _required(function.reference)
+        super().__init__(function, names, [*self.setup_takes, *(n for n in asked if n in names)])
         self.reference_takes = keyword_only(function.reference, self.problem)
         if function.setup is None:
             self.keywords({}, Config(dict.fromkeys(names)))
@@ -68,10 +71,21 @@ class OneCall(Hosted):
         if self.given.reference is None:
             return {}
         # Copies, because references often work in place, as their functions do.
-        values = {name: copied(value) for name, value in initial_values(inputs).items()}
+        initial = initial_values(inputs)
+        values = {name: copied(value) for name, value in initial.items()}
         by_position, by_name = split(values)
-        by_name |= {name: problem[name] for name in self.reference_takes}
-        if not (answers := as_outputs(self.given.reference(*by_position, **by_name))):
+        unfilled = [
+            n for n in _required(self.given.reference, len(by_position)) if n not in by_name
+        ]
+        for name in (name for name in unfilled if name not in problem):
+            raise GpubenchError(
+                f"`{describe(self.given.reference)}` takes {name!r}, which is neither an argument "
+                "nor a problem parameter. Have setup= return it, or list it in problem=[...]."
+            )
+        by_name |= {name: problem[name] for name in (*self.reference_takes, *unfilled)}
+        if (result := self.given.reference(*by_position, **by_name)) is None:
+            result = {n: v for n, v in values.items() if _was_changed(v, initial[n])}
+        if not (answers := as_outputs(result)):
             raise GpubenchError("The reference returned nothing. Have it return the outputs.")
         return answers
 
@@ -136,7 +150,24 @@ class FunctionWorkload(HostedWorkload):
         if any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
             return []
         used = [*app.setup_takes, *app.reference_takes, *(each.name for each in arguments)]
+        used += _required(app.given.reference)
         return self.unused(used, "no function")
+
+
+def _required(function: Any, filled: int = 0) -> list[str]:
+    """The arguments that it still needs after `filled` by position."""
+    return [
+        each.name
+        for position, each in enumerate(arguments_of(function) if function else ())
+        if each.default is each.empty
+        and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        and (position >= filled or each.kind is each.KEYWORD_ONLY)
+    ]
+
+
+def _was_changed(value: Any, initial: Any) -> bool:
+    is_data = is_array(value) or isinstance(value, list | bytearray)
+    return is_data and fingerprint(on_host(value)) != fingerprint(on_host(initial))
 
 
 def _as_inputs(arguments: Any) -> Inputs:

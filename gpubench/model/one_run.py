@@ -80,7 +80,7 @@ class CommandWorkload(HostedWorkload):
     def __post_init__(self) -> None:
         super().__post_init__()
         command = self.app.given
-        self.parser = Parser(command.parse)
+        self.parser = Parser(command.parse, command.time_unit)
         self.is_built = bool(command.build or command.header)
         self.folder = _existing(command.cwd or ".", "cwd")
         if not self.folder.is_dir():

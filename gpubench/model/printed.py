@@ -15,6 +15,16 @@ TIME = "time"
 TIME_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 # Marks a reading that no Metric describes, so that it cannot pass for a probe's.
 UNDECLARED = "printed:"
+SECONDS_IN = {
+    "s|secs?|seconds?": 1.0,
+    "ms|msecs?|millis(?:econds?)?": 1e-3,
+    "[uµμ]s|[uµμ]secs?|micros(?:econds?)?": 1e-6,
+    "ns|nsecs?|nanos(?:econds?)?": 1e-9,
+    "mins|minutes?": 60.0,
+}
+# In "0.5 ns=128" the word is the next value's name, and no unit.
+WITH_UNIT = r"\s*([-+.\de]+)[ \t]*[(\[]?(?:{})\b(?![ \t]*[=:])"
+LONGEST_UNIT = 40
 WHOLE = re.compile(r"\s*[+-]?\d{1,30}\s*")
 
 
@@ -25,27 +35,36 @@ def printed_metric(name: str) -> Metric:
 class Parser:
     """`names` are those that are known before any output is; a lone function may give more."""
 
-    def __init__(self, parse: Any) -> None:
+    def __init__(self, parse: Any, time_unit: str | None = None) -> None:
+        self._time_unit = time_unit
         given = parse.items() if isinstance(parse, Mapping) else [(None, parse)] * bool(parse)
         self._rules = [(name, _checked(name, rule)) for name, rule in given]
         self.names = [each for name, rule in self._rules for each in _names(name, rule)]
         self.is_open = any(name is None and callable(rule) for name, rule in self._rules)
 
     def read(self, stdout: str, stderr: str) -> dict[str, int | float]:
-        """Raises GpubenchError for what is not there, or is no number."""
+        """The time is in seconds. Raises GpubenchError for what is not there, or is no number."""
         found: dict[str, Any] = {}
+        scale = 1.0
         for name, rule in self._rules:
             if callable(rule):
                 answer = _asked(rule, stdout, stderr)
                 is_several = name is None and isinstance(answer, Mapping)
                 found |= answer if is_several else {name or TIME: answer}
             else:
-                found |= _matched(name, rule, stdout, stderr)
+                match = _last_match(rule, stdout, stderr)
+                groups = {name: 1} if name else dict(rule.groupindex) or {TIME: 1}
+                found |= {each: match[group] for each, group in groups.items()}
+                if TIME in groups and found[TIME]:
+                    found[TIME], scale = _apart_from_its_unit(match, groups[TIME])
         for name in (n for n in found if not (isinstance(n, str) and n.isidentifier())):
             raise GpubenchError(
                 f"parse gave the name {name!r}. Use letters, digits and underscores."
             )
-        return {name: _number(name, value) for name, value in found.items()}
+        values = {name: _number(name, value) for name, value in found.items()}
+        if TIME in values:
+            values[TIME] *= TIME_UNITS[self._time_unit] if self._time_unit else scale
+        return values
 
 
 def _checked(name: Any, rule: Any) -> re.Pattern[str] | Callable[..., Any]:
@@ -84,12 +103,21 @@ def _asked(function: Callable[..., Any], stdout: str, stderr: str) -> Any:
         raise GpubenchError(f"`{describe(function)}` raised {cause}.") from error
 
 
-def _matched(name: str | None, pattern: re.Pattern[str], *texts: str) -> dict[str, Any]:
-    """The last match, since programs print their warm-up first and their summary last."""
+def _last_match(pattern: re.Pattern[str], *texts: str) -> re.Match[str]:
+    """The last, since programs print their warm-up first and their summary last."""
     for text in texts:
         for match in deque(pattern.finditer(text), maxlen=1):
-            return {name: match[1]} if name else match.groupdict() or {TIME: match[1]}
+            return match
     raise GpubenchError(f"Nothing in the output matches '{pattern.pattern}'.")
+
+
+def _apart_from_its_unit(match: re.Match[str], group: int) -> tuple[str, float]:
+    """A time's digits, and the seconds in the unit that is printed after them, or else 1."""
+    text = match.string[match.start(group) : match.end(group) + LONGEST_UNIT]
+    for spellings, seconds in SECONDS_IN.items():
+        if timed := re.match(WITH_UNIT.format(spellings), text, re.IGNORECASE):
+            return min(match[group], timed[1], key=len), seconds
+    return match[group], 1.0
 
 
 def _number(name: str, value: Any) -> int | float:

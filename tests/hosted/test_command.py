@@ -14,6 +14,7 @@ import pytest
 from support import QUICK, statuses
 
 import gpubench as gb
+from gpubench.model.printed import Parser
 from gpubench.model.templates import filled, literal
 
 FAULTS = """
@@ -257,3 +258,34 @@ def test_a_cold_cache_is_refused():
 def test_a_bad_command_is_refused(fields, words):
     with pytest.raises(gb.GpubenchError, match=words):
         gb.run(gb.Command(**{"argv": ["true"]} | fields))
+
+
+@pytest.mark.parametrize(
+    ("printed", "time_unit", "seconds"),
+    [
+        ("12 ms", None, 12e-3),
+        ("1.5e1us, or so", None, 15e-6),
+        ("40 µs/step", None, 40e-6),
+        ("7 (nanoseconds)", None, 7e-9),
+        ("2 Seconds", None, 2),
+        ("2 steps", None, 2),
+        ("2 ns=128", None, 2),
+        ("2\nms", None, 2),
+        ("2", "ms", 2e-3),
+        ("2 ms", "us", 2e-6),
+    ],
+)
+def test_a_time_is_in_the_unit_that_is_printed_after_it(printed, time_unit, seconds):
+    for parse in (r"time: (\S+)", r"time: (?P<time>[\d.e]+)", {"time": r"time: (\S+)"}):
+        values = Parser(parse, time_unit).read(f"time: {printed}\n", "")
+        assert values == {"time": pytest.approx(seconds)}
+
+
+def test_a_source_elsewhere_finds_the_header_and_its_program_is_the_one_that_runs(tmp_path):
+    (source := tmp_path / "a.c").write_text(
+        '#include <stdio.h>\n#include "params.h"\nint main() { printf("took %d us", X); }'
+    )
+    build = ["cc", source, "-o", "true"]
+    command = gb.Command(["true"], build=build, header="params.h", parse=r"took (\S+)")
+    ds = gb.run(command, {"X": 3}, protocol=QUICK)
+    assert ds.time.item() == pytest.approx(3e-6), ds.message.item()

@@ -1,6 +1,7 @@
 """Python callables. Those that are defined in a test travel by value, as a notebook's do."""
 
 import ctypes
+import dataclasses
 import os
 import subprocess
 import sys
@@ -209,3 +210,46 @@ def test_events_are_distrusted_when_work_went_to_another_stream(unseen):
 def test_a_bad_request_is_refused(make, words):
     with pytest.raises(gb.GpubenchError, match=words):
         make()
+
+
+def test_with_no_setup_the_reference_names_the_problem():
+    total = gb.Function(
+        lambda n, step: sum(range(0, n, step)), reference=lambda n: n * (n - 1) // 2
+    )
+    ds = gb.run(total, {"n": [10, 20], "step": [1, 2]}, protocol=QUICK)
+    assert ds.status.values.tolist() == [["ok", "wrong"]] * 2
+    assert ds.n.attrs["role"] == "problem" and ds.step.attrs["role"] == "tuning"
+
+
+def test_a_reference_may_work_in_place_and_name_parameters():
+    def scale(x, unused, k):
+        x *= k
+
+    function = gb.Function(
+        lambda x, unused, k: np.multiply(x, 2, out=x),
+        setup=lambda: (np.ones(4), np.ones(4)),
+        reference=scale,
+    )
+    ds = gb.run(dataclasses.replace(function, problem=["k"]), {"k": [2, 3]}, protocol=QUICK)
+    assert statuses(ds) == ["ok", "wrong"]
+    with pytest.raises(gb.GpubenchError, match=r"takes 'k'.*list it in problem="):
+        gb.compute(function, {"k": 2})
+
+
+def test_work_that_is_used_up_or_yet_to_come_gets_no_time():
+    def setup(kind):
+        makers = {
+            "generator": lambda: (each for each in range(9)),
+            "file": Path(__file__).open,
+            "iterator": lambda: iter(range(9)),
+        }
+        return makers.get(kind, lambda: range(9))()
+
+    def consume(items, kind):
+        return [ThreadPoolExecutor(1).submit(int)] if kind == "futures" else len(list(items))
+
+    function = gb.Function(consume, setup=setup, reference=lambda items: 9)
+    ds = gb.run(function, {"kind": ["generator", "file", "futures", "iterator"]}, protocol=QUICK)
+    assert statuses(ds) == ["invalid"] * 3 + ["ok"]
+    assert all("the first call would use up" in text for text in ds.message.values[:2])
+    assert "returned a Future" in ds.message.values[2]
