@@ -15,10 +15,13 @@ from gpubench.applications.catalogue import bundled, find_applications
 from gpubench.engine.metrics import find_metric, known_metrics
 from gpubench.formats.exports.points import Row, rows_of
 from gpubench.model.application import CUSTOM, Application
+from gpubench.model.command import Command
 from gpubench.model.errors import GpubenchError, GpubenchWarning
 from gpubench.model.fingerprint import fingerprint
 from gpubench.model.labels import from_json
+from gpubench.model.one_run import printed_metrics
 from gpubench.model.parameter import Config
+from gpubench.model.printed import printed_metric
 from gpubench.model.protocol import Protocol
 from gpubench.model.status import Status
 from gpubench.results import schema
@@ -164,10 +167,13 @@ def _had_other_inputs(row: Row, app: Application) -> bool:
 
 
 def metrics_of(ds: xr.Dataset, workloads: Sequence[Any]) -> list[str]:
-    """The metrics that were asked for. An application's own come without asking."""
+    """The metrics that were asked for. A workload's own come without asking."""
     apps = [*bundled().values(), *(w for w in set(workloads) if isinstance(w, Application))]
     unasked = {*schema.NUMBERS, *schema.SEARCH_VARIABLES}
     unasked |= {metric.name for app in apps for metric in app.metrics}
+    if commands := [each for each in set(workloads) if isinstance(each, Command)]:
+        unasked |= {metric.name for command in commands for metric in printed_metrics(command)}
+        unasked |= {name for name in numeric_names(ds) if _was_printed(ds[name])}
     known = known_metrics(apps)
     names = [name for name in numeric_names(ds) if name not in unasked]
     found = [name for name in names if find_metric(name, known)]
@@ -179,6 +185,10 @@ def metrics_of(ds: xr.Dataset, workloads: Sequence[Any]) -> list[str]:
             stacklevel=3,
         )
     return ["time", *found]
+
+
+def _was_printed(variable: xr.DataArray) -> bool:
+    return variable.attrs.get("long_name") == printed_metric(str(variable.name)).long_name
 
 
 def warn_of_changes(before: Sequence[Row], after: Sequence[Row]) -> None:

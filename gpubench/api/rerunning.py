@@ -1,5 +1,6 @@
 """rerun."""
 
+import functools
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,16 +11,21 @@ import numpy as np
 import xarray as xr
 
 from gpubench.api import provenance
-from gpubench.api.running import Progress, Store, checked_protocol, start
+from gpubench.api.running import Progress, Store, checked_protocol, launch
 from gpubench.engine.discovery import find_devices, select
+from gpubench.engine.metrics import chosen_metrics
+from gpubench.engine.request import Entry, Request, read_request
+from gpubench.engine.sweep import Sweep
 from gpubench.formats.exports.points import Row, rows_of
 from gpubench.model.application import Application
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError, GpubenchWarning
+from gpubench.model.hosted import HOST
 from gpubench.model.labels import NOT_APPLICABLE, from_json, to_json
 from gpubench.model.protocol import Protocol
 from gpubench.model.space import Space
 from gpubench.model.status import Status
+from gpubench.model.workload import Workload
 from gpubench.results import schema
 from gpubench.results.joining import concatenate, grid
 from gpubench.results.layout import groups_of, to_grid, to_trials
@@ -27,13 +33,24 @@ from gpubench.results.schema import TRIAL
 
 
 @dataclass(frozen=True)
-class Step:
-    """One point to repeat on one device. `labels` are the user's own, and a dict's."""
+class Asking:
+    """What was asked for at one point. `labels` are the user's own, and a dict's."""
 
     origin: Row
     workload: Any
     asked: Mapping[str, Any]
     labels: Mapping[str, Any]
+
+    @property
+    def version(self) -> tuple:
+        """Points that agree in this have one workload, one variant and the same parameter names."""
+        return id(self.workload), to_json(self.labels), self.asked.get("variant"), *self.asked
+
+
+@dataclass(frozen=True)
+class Step(Asking):
+    """One point to repeat on one device."""
+
     device: Device
     protocol: Protocol
 
@@ -64,13 +81,11 @@ def rerun(
     workloads = provenance.workloads_of(rows, what)
     if inputs is None:
         provenance.check_inputs_were_generated(rows, workloads)
-    steps = _steps(ds, rows, workloads, _targets(rows, device), protocol, defaults)
-    options = {
-        "metrics": provenance.metrics_of(ds, workloads),
-        "store": store,
-        "progress": progress,
-    }
-    parts = _measured([s for s in steps if not _is_invalid(s)], inputs or None, options)
+    asking = _asking(ds, rows, workloads, defaults)
+    entries = _entries(asking, inputs or None, are_versions="variant" in provenance.own_labels(ds))
+    steps = _steps(asking, _placed(asking, entries, device), protocol)
+    metrics = provenance.metrics_of(ds, workloads)
+    parts = _measured([s for s in steps if not _is_invalid(s)], entries, metrics, store, progress)
     trials = to_trials(ds)
     parts += [_carried_over(trials, [step for step in steps if _is_invalid(step)])]
     joined = concatenate([part for part, _ in parts])
@@ -81,49 +96,83 @@ def rerun(
     return _laid_out_like(ds, labelled, several_devices=isinstance(device, list | tuple))
 
 
-def _is_invalid(step: Step) -> bool:
+def _is_invalid(step: Asking) -> bool:
     return step.origin["status"] == Status.INVALID.value
 
 
-def _targets(rows: Sequence[Row], device: Any) -> dict[str, list[Device]]:
-    """For each recorded device's name, the devices that repeat its points."""
-    names = dict.fromkeys(row["device"] for row in rows)
-    if device is not None:
-        chosen = [
-            select(each) for each in (device if isinstance(device, list | tuple) else [device])
-        ]
-        if not chosen:
-            raise GpubenchError('The list of devices is empty: give at least one, or "auto".')
-        return dict.fromkeys(names, chosen)
-    here = {each.name: each for each in find_devices()}
-    targets = {name: [here.get(name) or select("auto")] for name in names}
-    for name in (name for name in names if name not in here):
-        message = f"{name} is not on this machine, so its points run on {targets[name][0].name}."
+def _entries(
+    asking: Sequence[Asking], inputs: Mapping[str, Any] | None, *, are_versions: bool
+) -> dict[tuple, Entry]:
+    """Only the versions of a dict share inputs and a reference, wherever each of them runs."""
+    grouped: dict[tuple, dict[str, Asking]] = {}
+    for each in (each for each in asking if not _is_invalid(each)):
+        grouped.setdefault(each.version, {})[to_json(each.asked)] = each
+    what: dict[str, tuple[Any, Space]] = {}
+    for number, points in enumerate(grouped.values()):
+        first, *_ = listed = list(points.values())
+        name = str(first.labels.get("variant") or first.origin["app"])
+        what[f"{name} ({number})" if name in what else name] = first.workload, _space(listed)
+    groups = [what] if are_versions else [{name: version} for name, version in what.items()]
+    requests = (read_request(group, None, "auto", inputs) for group in groups)
+    return dict(zip(grouped, (e for each in requests for e in each.entries), strict=True))
+
+
+def _placed(
+    asking: Sequence[Asking], entries: Mapping[tuple, Entry], device: Any
+) -> list[list[Device]]:
+    """For each point, the devices that repeat it. A choice is made to suit its workload."""
+    wanted = device if isinstance(device, list | tuple) else [device]
+    if not wanted:
+        raise GpubenchError('The list of devices is empty: give at least one, or "auto".')
+    # An invalid point may not say what its parameters were, so it follows its workload's others.
+    bound = {version[:2]: entry.workload for version, entry in entries.items()}
+
+    @functools.cache
+    def choose(name: str, workload: Workload | None) -> list[Device]:
+        if device is not None:
+            return [select(each, workload) for each in wanted]
+        here = (*find_devices(), *[select(HOST)] * bool(workload and workload.hosted))
+        return [select(next((each for each in here if each.name == name), "auto"), workload)]
+
+    workloads = (
+        entries[each.version].workload if each.version in entries else bound.get(each.version[:2])
+        for each in asking
+    )
+    names = [each.origin["device"] for each in asking]
+    placed = list(map(choose, names, workloads))
+    moves = dict.fromkeys((name, to[0].name) for name, to in zip(names, placed, strict=True))
+    for name, other in (move for move in moves if device is None and move[0] != move[1]):
+        message = f"{name} is not on this machine, so its points run on {other}."
         warnings.warn(message, GpubenchWarning, stacklevel=3)
-    return targets
+    return placed
+
+
+def _asking(
+    ds: xr.Dataset, rows: Sequence[Row], workloads: Sequence[Any], defaults: bool
+) -> list[Asking]:
+    own, unswept = provenance.own_labels(ds), provenance.unswept_tuning(ds) * defaults
+    found = []
+    for row, workload in zip(rows, workloads, strict=True):
+        left_out = unswept if isinstance(workload, Application) else ()
+        asked = {n: v for n, v in provenance.parameters_of(row).items() if n not in left_out}
+        found.append(Asking(row, workload, asked, {name: row[name] for name in own}))
+    return found
 
 
 def _steps(
-    ds: xr.Dataset,
-    rows: Sequence[Row],
-    workloads: Sequence[Any],
-    targets: Mapping[str, Sequence[Device]],
-    protocol: Protocol | None,
-    defaults: bool,
+    asking: Sequence[Asking], placed: Sequence[Sequence[Device]], protocol: Protocol | None
 ) -> list[Step]:
     """Repeats of a point become one step, whose protocol has as many."""
-    own, unswept = provenance.own_labels(ds), provenance.unswept_tuning(ds) * defaults
+    rows = [each.origin for each in asking]
     protocols = provenance.protocols_of(rows, protocol and checked_protocol(protocol))
     steps: dict[tuple, Step] = {}
     turns: Counter[tuple] = Counter()
-    for row, workload, how in zip(rows, workloads, protocols, strict=True):
-        left_out = unswept if isinstance(workload, Application) else ()
-        asked = {n: v for n, v in provenance.parameters_of(row).items() if n not in left_out}
-        labels = {name: row[name] for name in own}
-        for device in targets[row["device"]]:
-            key = (row["app"], to_json(labels), to_json(asked), how.cache, device)
+    for each, devices, how in zip(asking, placed, protocols, strict=True):
+        row = each.origin
+        for device in devices:
+            key = (row["app"], to_json(each.labels), to_json(each.asked), how.cache, device.name)
             if key not in steps or _is_invalid(steps[key]):
-                steps[key] = Step(row, workload, asked, labels, device, how)
+                steps[key] = Step(row, each.workload, each.asked, each.labels, device, how)
             turns[key, row["device"]] += 1
     if protocol is not None:
         return list(steps.values())
@@ -132,19 +181,24 @@ def _steps(
 
 
 def _measured(
-    steps: Sequence[Step], inputs: Mapping[str, Any] | None, options: Mapping[str, Any]
+    steps: Sequence[Step],
+    entries: Mapping[tuple, Entry],
+    metrics: Sequence[str],
+    store: Store,
+    progress: Progress,
 ) -> list[tuple[xr.Dataset, list[Step]]]:
-    """A run for each device and protocol: its trials, and the step behind each."""
-    runs: dict[tuple[Device, Protocol], dict[tuple, list[Step]]] = {}
+    """A run for each protocol: its trials, and the step behind each."""
+    runs: dict[Protocol, dict[tuple, list[Step]]] = {}
     for step in steps:
-        # A version of a dict has one workload, one variant and one set of parameter names.
-        version = (id(step.workload), to_json(step.labels), step.asked.get("variant"), *step.asked)
-        runs.setdefault((step.device, step.protocol), {}).setdefault(version, []).append(step)
+        runs.setdefault(step.protocol, {}).setdefault((step.version, step.device), []).append(step)
     parts, interrupted = [], False
-    for (device, protocol), grouped in runs.items():
+    for protocol, grouped in runs.items():
         versions = {str(number): each for number, each in enumerate(grouped.values())}
-        what = {name: (each[0].workload, _space(each)) for name, each in versions.items()}
-        job = start(what, device=device, protocol=protocol, inputs=inputs, **options)
+        narrowed = [_narrowed(entries[each[0].version], n, each) for n, each in versions.items()]
+        request = Request(narrowed, ("variant",))
+        apps = [entry.workload.app for entry in narrowed]
+        sweep = Sweep(request, protocol, chosen_metrics(metrics, apps, request.devices))
+        job = launch(sweep, store, progress)
         if interrupted:
             job.cancel()
         trials = to_trials(job.result())
@@ -153,7 +207,15 @@ def _measured(
     return parts
 
 
-def _space(steps: Sequence[Step]) -> Space:
+def _narrowed(entry: Entry, name: str, steps: Sequence[Step]) -> Entry:
+    """To these steps, which have one workload and one device."""
+    workload, labels = steps[0].workload, {**entry.labels, "variant": name}
+    rules = () if isinstance(workload, Application) else workload.constraints
+    space = _space(steps).where(*rules)
+    return replace(entry, space=space, labels=labels, devices=[steps[0].device])
+
+
+def _space(steps: Sequence[Asking]) -> Space:
     return Space.from_points([step.asked for step in steps]) if steps[0].asked else Space({})
 
 

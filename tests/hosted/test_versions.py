@@ -194,3 +194,28 @@ def test_a_worker_sees_only_the_card_that_results_name(two_cards, monkeypatch, w
     request = read_request(NUMPY, None, wanted, None)
     seat = Crew(Supervision())._seat(request.entries[0].point({}, request.devices[0]), QUICK)
     assert seat.variables() == {"CUDA_VISIBLE_DEVICES": cards}
+
+
+@pytest.mark.filterwarnings("error::gpubench.GpubenchWarning")
+def test_a_list_is_repeated_with_nothing_lent_and_its_printed_values():
+    def setup():
+        return np.arange(4.0)
+
+    listed = [
+        gb.Function(np.sort, setup=setup, reference=sorted),
+        gb.Function(np.negative, setup=setup),
+        gb.Command(["echo", "7"], parse=lambda text: {"rate": int(text)}),
+    ]
+    new = gb.rerun(gb.run(listed, protocol=QUICK), listed)
+    assert statuses(new) == ["ok"] * 3 and new.verified.values.tolist() == [True, False, False]
+    assert new.rate.values[2] == 7
+
+
+def test_repeated_versions_still_borrow_and_take_the_device_that_suits_them(request):
+    lead = gb.Function(np.sort, setup=lambda: np.arange(4.0), reference=sorted)
+    versions = {"lead": lead, "borrower": gb.Function(lambda x: x + 0)}
+    old = gb.run(versions, protocol=QUICK)
+    request.getfixturevalue("two_cards")
+    with pytest.warns(gb.GpubenchWarning, match="so its points run on Chip"):
+        new = gb.rerun(old.assign_coords(device=("variant", ["One", "Other"])), versions)
+    assert new.verified.all() and (new.device == "Chip").all()
