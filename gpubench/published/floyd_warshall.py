@@ -112,15 +112,15 @@ def ladder(
 
     PUBLISHED is quoted from the authors' profiles, for (1200, 24) and (640, 32) only.
     """
-    columns = {(sides.PUBLISHED, "kernels"): pd.Series(QUOTED_KERNEL_TIMES.get((n, block), {}))}
-    columns[sides.RECOMPUTED, "wall"] = pd.Series()
+    columns = {f"{sides.PUBLISHED} kernels": pd.Series(QUOTED_KERNEL_TIMES.get((n, block), {}))}
+    columns[f"{sides.RECOMPUTED} wall"] = pd.Series()
     versions = {variant: version for version, variant in RUNGS.items()}
     for name, rows in _sources(recomputed, yours).items():
         rows = rows[(rows["n"] == n) & (rows["block"] == block)]
         rows = rows.set_index(rows["variant"].map(versions))
         if name != sides.RECOMPUTED:
-            columns[name, "kernels"] = 1e3 * rows["time"]
-        columns[name, "wall"] = 1e3 * rows["wall_time"]
+            columns[f"{name} kernels"] = 1e3 * rows["time"]
+        columns[f"{name} wall"] = 1e3 * rows["wall_time"]
     frame = pd.DataFrame({key: column.reindex(list(RUNGS)) for key, column in columns.items()})
     labels = [(version, name if name in VARIANTS else "") for version, name in RUNGS.items()]
     frame.index = pd.MultiIndex.from_tuples(labels, names=["version", "variant"])

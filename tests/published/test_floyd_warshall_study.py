@@ -54,7 +54,7 @@ def test_the_real_file_gives_the_right_values(real, h100):
     assert real.sizes["trial"] == 216
     assert set(zip(real.n.values, real.b.values, strict=True)) == pairs(study.space(), "local")
     ladder = study.ladder(real, h100).droplevel("variant")
-    wall, kernels = ladder["RECOMPUTED", "wall"], ladder["PUBLISHED", "kernels"]
+    wall, kernels = ladder["RECOMPUTED wall"], ladder["PUBLISHED kernels"]
     right = [3405.87, 127.32, 68.85, 66.40, 45.31, 42.64, 49.98, 69.71, 68.84]
     assert wall.tolist() == approx(right, abs=0.005)
     assert wall["1_0"] / wall["2_1"] == approx(79.9, abs=0.05)
@@ -83,17 +83,17 @@ def test_the_recording_shows_what_the_notebook_says_of_it(h100):
     assert "streams" not in column["the three fastest"]
     assert float(column["graph over first"][:-1]) > 1.5
     assert column["best block for trimmed"] != "8"
-    conflicts = study.ladder(None, h100, n=640, block=32).droplevel("variant")["OUR H100"]
-    assert conflicts.kernels["2_0"] > 4 * conflicts.kernels["2_1"]
-    assert study.ladder(None, h100)["OUR H100", "kernels"].idxmin() == ("4_0", "graph")
+    conflicts = study.ladder(None, h100, n=640, block=32)["OUR H100 kernels"]
+    assert conflicts["2_0", "local"] > 4 * conflicts["2_1", "conflict_free"]
+    assert study.ladder(None, h100)["OUR H100 kernels"].idxmin() == ("4_0", "graph")
 
 
 def test_a_real_run_stands_beside_the_h100_without_the_file():
     params = {"variant": ["trimmed", "streams"], "n": 80, "block": 16}
     yours = gb.run("floyd_warshall", params, device="cpu", protocol=QUICK)
     ladder, own = study.ladder(None, yours, n=80, block=16), yours.gb.sel(variant="trimmed")
-    assert ladder[["PUBLISHED", "RECOMPUTED"]].isna().all(axis=None)
-    assert ladder["YOURS"].dropna().values.tolist() == [
+    assert ladder[["PUBLISHED kernels", "RECOMPUTED wall"]].isna().all(axis=None)
+    assert ladder[["YOURS kernels", "YOURS wall"]].dropna().values.tolist() == [
         approx([1e3 * own.time.item(), 1e3 * own.wall_time.item()])
     ]
     assert study.side_by_side(None, yours).RECOMPUTED["device"] == "the file is not here"
