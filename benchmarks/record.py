@@ -1,6 +1,7 @@
 """Record the results that ship in data/, as `<prefix>_<name>.nc`."""
 
 import argparse
+import os
 from pathlib import Path
 
 import xarray as xr
@@ -56,6 +57,17 @@ def beamformer_sweep(device, sizes, store):
     return gb.run("beamformer", params, device=device, protocol=protocol, store=store)
 
 
+def threads(device, sizes, store):
+    """Strong scaling on the host's CPU, up to all its cores."""
+    counts = [2**k for k in range(os.cpu_count().bit_length())]
+    params, protocol = (
+        {"problem_size": "large", "threads": counts},
+        gb.Protocol(pin=True, budget=0.4),
+    )
+    apps = ["peak", "stream", "gemm"]
+    return gb.run(apps, params, device="cpu", metrics=["cpu_time"], protocol=protocol, store=store)
+
+
 def counters(device, sizes, store):
     """Energy and counters, as a list of trials."""
     options = {"device": device, "metrics": ["energy", "counters", "resources"], "store": store}
@@ -78,6 +90,7 @@ RECORDINGS = {
         beamformer,
         beamformer_sweep,
         counters,
+        threads,
     )
 }
 

@@ -19,6 +19,7 @@ from gpubench.model.status import PointError, Status
 
 # Impossible timestamps are given up on once they outnumber the good ones by this many.
 MAX_REFUSED = 10
+MOST_ROUND_TRIPS = 5 * BATCHES
 # Below this multiple of an empty launch, over a tenth of the reading may be the timer's own.
 NEAR_FLOOR = 10
 # A solve this many seconds and this many budgets long is measured once, while it is verified.
@@ -117,7 +118,7 @@ def time_transfers(solver: Solver, protocol: Protocol, record: Record) -> Output
         times.append((trip.upload_time, trip.download_time, trip.wall_time))
         share = 1 if len(times) < FEWEST_SAMPLES else MIN_SHARE_OF_BUDGET
         out_of_time = len(times) > 1 and time.perf_counter() - started > share * protocol.budget
-        if len(times) == min(BATCHES, protocol.samples or BATCHES) or out_of_time:
+        if len(times) == min(MOST_ROUND_TRIPS, protocol.samples or MOST_ROUND_TRIPS) or out_of_time:
             report_transfers(record, times)
             return trip.downloaded
 

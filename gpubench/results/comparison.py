@@ -33,7 +33,7 @@ VARIABLES = {
     "message": {"long_name": "what to do about it"},
 }
 IN_TURNS = (
-    "measure both in turns, as gb.run({'old': ..., 'new': ...}, protocol=gb.Protocol(repeats=12, "
+    "measure both in three turns or more, as gb.run({'old': ..., 'new': ...}, protocol=gb.Protocol(repeats=12, "
     "budget=0.02)) does"
 )
 UNREPEATED = (

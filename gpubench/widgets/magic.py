@@ -43,7 +43,9 @@ def register(shell: Any) -> None:
             outcome = trial_build(source, options.defines, options.folders, options.device)
         except GpubenchError as error:
             raise CellError(str(error)) from None
-        shell.display_pub.publish({"text/plain": f"{options.name} holds the source. {outcome}"})
+        shell.display_pub.publish(
+            {"text/plain": f"The variable `{options.name}` holds this code. {outcome}"}
+        )
 
     shell.register_magic_function(kernel, "cell")
 

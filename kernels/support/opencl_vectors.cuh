@@ -74,6 +74,20 @@ template <class T> struct alignas(16 * sizeof(T)) Lanes<T, 16> {
     union { T sd, sD; }; union { T se, sE; }; union { T sf, sF; };
 };
 
+// The compiler would copy these lane by lane, but for the word that lies over them.
+#define TWO_IN(Word, T)                                                                        \
+    template <> struct Lanes<T, 2> {                                                           \
+        union { Word __all; struct { T x, y; }; struct { T s0, s1; }; };                       \
+    };
+#define FOUR_IN(Word, T)                                                                       \
+    template <> struct Lanes<T, 4> {                                                           \
+        union { Word __all; struct { T x, y, z, w; }; struct { T s0, s1, s2, s3; }; };         \
+    };
+TWO_IN(ushort, char) TWO_IN(ushort, uchar) TWO_IN(uint, short) TWO_IN(uint, ushort)
+FOUR_IN(uint, char) FOUR_IN(uint, uchar)
+#undef TWO_IN
+#undef FOUR_IN
+
 template <class T, int N> struct Vector;
 template <class T> struct Shape { typedef T lane; static constexpr int width = 1; };
 template <class T, int N> struct Shape<Vector<T, N>> { typedef T lane; static constexpr int width = N; };

@@ -51,7 +51,8 @@ def sleeper(device, seconds):
         time.sleep(count * seconds)
         return count * seconds
 
-    return SimpleNamespace(device=device, protocol=BRIEF, needs_reset=False, burst=burst)
+    described = {"device": device, "protocol": BRIEF, "seconds": seconds}
+    return SimpleNamespace(**described, needs_reset=False, burst=burst)
 
 
 def probe(device, names, seconds=20e-6):

@@ -34,6 +34,10 @@ class Board:
             self._spend(seconds, watts * (self.cold if self.now < self.ramp else 1))
         return count * sum(seconds for seconds, _ in self.solve) * solving
 
+    @property
+    def seconds(self):
+        return sum(seconds for seconds, _ in self.solve)
+
     def _spend(self, seconds, watts):
         while self.next_tick <= min(self.now + seconds, self.stalls_at):
             total = self.total + watts * (self.next_tick - self.now)
@@ -83,6 +87,14 @@ def test_the_window_waits_for_the_power_to_level(simulate):
     found = simulate(Board([(1e-3, 400)], ramp=1.0, cold=0.3))
     assert found.values["power"] == pytest.approx(400, rel=0.02)
     assert "not level" not in found.notes["energy_method"]
+
+
+def test_a_solve_that_is_quicker_than_when_it_was_timed_is_pointed_out(simulate):
+    class TimedWithAFloor(Board):
+        seconds = 300e-6
+
+    method = simulate(TimedWithAFloor([(200e-6, 400)])).notes["energy_method"]
+    assert method.endswith("a solve took 200 µs here, and 300 µs when it was timed")
 
 
 def test_power_that_never_levels_is_pointed_out(simulate):

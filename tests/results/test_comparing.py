@@ -70,7 +70,7 @@ def test_turns_cancel_drift_and_separate_runs_do_not(on_cpu):
     assert verdicts(gb.compare(old, new, threshold=0.2)) == {"same"}
     apart = gb.compare(old, later(new, seconds=1e5))
     assert (apart.verdict.item(), apart.in_turns.item()) == ("ambiguous", False)
-    assert "in turns" in apart.message.item()
+    assert "in three turns or more" in apart.message.item()
 
 
 def test_a_disturbed_median_is_no_regression(ladder):

@@ -35,7 +35,7 @@ def error_of(shell, cell):
 def test_a_good_cell_builds_with_its_macros(shell, capsys):
     assert not error_of(shell, f"%%kernel good -D 'VALUE=(1 + 2)'{BODY}")
     assert shell.user_ns["good"].endswith(BODY[1:])
-    assert "good holds the source. It builds on" in capsys.readouterr().out
+    assert "`good` holds this code. It builds on" in capsys.readouterr().out
 
 
 def test_an_error_gives_the_cells_line_and_no_traceback(shell, capsys):

@@ -24,6 +24,8 @@ COUNTED = (*ENERGIES, "power")
 MOST_FOR_RESETS = 0.75
 # Below this, `energy_method` points out that the pauses are in the figure.
 MOSTLY_BUSY = 0.8
+# Beyond this difference between a solve's time in the pass and `time`, `energy_method` gives both.
+SAME_TIME = 0.1
 NO_TICK = (
     "The energy counter did not advance while the device worked, as on many virtual machines. "
     "Measure on a host that has the whole device."
@@ -97,7 +99,13 @@ class EnergyProbe(Probe):
             resets = steady_window(reset, sensor, period, subject.protocol)
             if not resets.joules:
                 return readings
-        return readings | per_solve(window, resets, sensor, period)
+        readings |= per_solve(window, resets, sensor, period)
+        if abs((each := window.busy / window.solves) / subject.seconds - 1) > SAME_TIME:
+            readings.notes["energy_method"] = (
+                f"{readings.notes['energy_method']}; a solve took {readable(each, 's')} here, "
+                f"and {readable(subject.seconds, 's')} when it was timed"
+            )
+        return readings
 
 
 def _sensor_of(device: Device) -> Sensor:
