@@ -15,10 +15,20 @@ import xarray as xr
 from gpubench.applications.readers.files import reading
 from gpubench.formats.unpacking import unpacked
 from gpubench.model.status import Status
-from gpubench.results.imported import UNEXPLAINED_FAILURE, Columns, Extra, caution, imported
+from gpubench.results.imported import (
+    FAILURE_SECONDS,
+    UNEXPLAINED_FAILURE,
+    Columns,
+    Extra,
+    caution,
+    imported,
+)
 
 MILLISECOND = 1e-3
 MAX_FIELDS = 1000
+MEAN, NOT_THE_MEAN = "Kernel Tuner: the mean of its runs", "Kernel Tuner: not the mean of its runs"
+# Rounding explains less than this.
+AGREEMENT = 0.01
 FAILURES = {
     "InvalidConfig": Status.INVALID,
     "CompilationFailedConfig": Status.BUILD_FAILED,
@@ -49,6 +59,11 @@ def read_kernel_tuner(path: str | os.PathLike[str]) -> xr.Dataset:
     with reading(path, "a Kernel Tuner cache") as file:
         scanner = _Scanner(unpacked(file).decode("utf-8-sig"))
         ds = imported(_columns(scanner.document()))
+    if others := int((ds["timer"] == NOT_THE_MEAN).sum()):
+        caution(
+            f"In {others:,} record(s) of {path}, `time` is over {AGREEMENT:.0%} from the mean of "
+            "`times`. The file does not say why. They are kept as `time` and `time_samples`."
+        )
     if scanner.is_unfinished:
         dropped = " Its torn last record was dropped." if scanner.is_torn else ""
         caution(f"{path} is cut short after {ds['status'].size:,} complete record(s).{dropped}")
@@ -120,13 +135,18 @@ def _columns(document: dict[str, Any]) -> Columns:
     names, records = _checked(document)
     rows = list(records.values())
     failures = [_failure(row) for row in rows]
+    times = _numbers(rows, "time")
+    samples = [_samples(key, row) for key, row in records.items()]
+    means = np.array([sum(each) / len(each) if each else math.nan for each in samples])
+    differs = (times > 0) & (times < FAILURE_SECONDS / MILLISECOND)
+    differs &= abs(times - means) > AGREEMENT * times
     return Columns(
         parameters={name: [row[name] for row in rows] for name in names},
         variables={
             "status": [FAILURES.get(f, UNEXPLAINED_FAILURE).value if f else "ok" for f in failures],
             "message": [failure and f"Kernel Tuner recorded {failure}." for failure in failures],
-            "time": _numbers(rows, "time") * MILLISECOND,
-            "timer": "Kernel Tuner: the mean of its runs",
+            "time": times * MILLISECOND,
+            "timer": np.where(differs, NOT_THE_MEAN, MEAN).astype(object),
             "build_time": _numbers(rows, "compile_time") * MILLISECOND,
             "measured_at": [moment(row.get("timestamp")) for row in rows],
         },
@@ -135,10 +155,10 @@ def _columns(document: dict[str, Any]) -> Columns:
             "device": str(document.get("device_name") or ""),
         },
         problem=_problem(document.get("problem_size")),
-        samples=[_samples(key, row) for key, row in records.items()],
+        samples=samples,
         sample_unit=MILLISECOND,
         extras=_extras(rows, {*names, *IN_THE_SCHEMA}),
-        time_name="mean time",
+        time_name="reported time" if differs.any() else "mean time",
     )
 
 

@@ -1,22 +1,27 @@
-"""Reads back the CSV that `ds.gb.export` writes, and restores what our exports leave unsaid."""
+"""Reads back the CSV that `ds.gb.export` writes, and the notes of that and of our T4 files."""
 
-from collections.abc import Iterable
+import json
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from gpubench.applications.catalogue import bundled
 from gpubench.applications.readers.tables import numbers
 from gpubench.formats.cells import labels_of, values_of
+from gpubench.formats.exports.column_notes import COLUMN, understood
 from gpubench.model.application import Application
 from gpubench.model.labels import NOT_APPLICABLE
 from gpubench.model.status import Status
 from gpubench.results import schema
-from gpubench.results.imported import ABSENT, Columns, Extra
+from gpubench.results.imported import ABSENT, Columns, Extra, imported
+from gpubench.results.tables import CAVEATS
 
 SIGNATURE = ("status", "time", "time_low", "time_high", "verified", "gpubench_version")
-IDENTITY = ("app", "device", "cache", "repeat")
+IDENTITY = ("app", "app_variant", "device", "cache", "repeat")
 
 
 def is_own_table(table: pd.DataFrame) -> bool:
@@ -24,7 +29,7 @@ def is_own_table(table: pd.DataFrame) -> bool:
 
 
 def problem_roles(apps: Iterable[Any]) -> dict[str, str]:
-    """An export does not say which labels are the problem's, but the bundled applications do."""
+    """For a file that has lost its notes: the bundled applications know their own problems."""
     names = (p.name for app in _applications(apps) for p in app.parameters if not p.tuning)
     return dict.fromkeys(["problem_size", *names], "problem")
 
@@ -34,10 +39,42 @@ def _applications(names: Iterable[Any]) -> list[Application]:
     return [app for name, app in bundled().items() if name in wanted] if wanted else []
 
 
-def own_columns(table: pd.DataFrame) -> Columns:
-    """Labels stand before `status`, and every number is in SI units."""
-    table = table.rename(columns=lambda n: n.lower() if n.lower() in schema.RESERVED else n)
+def own_dataset(table: pd.DataFrame) -> xr.Dataset:
+    ours = {*schema.RESERVED, *CAVEATS, COLUMN}
+    table = table.rename(columns=lambda name: name.lower() if name.lower() in ours else name)
     table = table.replace(r"^'(?=\s*[=+\-@])", "", regex=True)  # the guard against formulas
+    notes = [text for text in table[COLUMN].unique() if text] if COLUMN in table else []
+    roles, metrics = understood(map(_decoded, notes))
+    # A parameter may have a caveat's name.
+    after = table.columns[table.columns.get_loc("status") :]
+    apart = [name for name in after if name in (*schema.SEARCH_VARIABLES, *CAVEATS)]
+    rest = table.drop(columns=[COLUMN, *apart], errors="ignore")
+    ds = imported(_columns(rest, roles if notes else None))
+    return restored(ds, metrics, {name: _variable(table[name]) for name in apart})
+
+
+def _decoded(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None  # which `understood` refuses
+
+
+def restored(
+    ds: xr.Dataset, metrics: Mapping[str, Mapping[str, str]], given: Mapping[str, Any]
+) -> xr.Dataset:
+    """With the metrics' attributes, and with what is `given` of a search and of caveats."""
+    for name, variable in ds.data_vars.items():
+        whole = str(name).removesuffix("_low").removesuffix("_high")
+        variable.attrs.update(metrics.get(str(name)) or metrics.get(whole, {}))
+    for name, values in given.items():
+        kind, attrs = schema.SEARCH_VARIABLES.get(name, (bool, {"long_name": name}))
+        ds[name] = (schema.TRIAL, np.array(values, kind), dict(attrs))
+    return ds
+
+
+def _columns(table: pd.DataFrame, roles: Mapping[str, str] | None) -> Columns:
+    """Labels stand before `status`, and every number is in SI units."""
     names = list(table.columns)
     before, after = names[: names.index("status")], names[names.index("status") :]
     for line, status in table["status"].drop_duplicates().items():
@@ -58,7 +95,7 @@ def own_columns(table: pd.DataFrame) -> Columns:
         variables={name: _variable(table[name]) for name in after if name in described},
         identity={name: _identity(table[name]) for name in before if name in IDENTITY},
         extras=extras,
-        roles=problem_roles(apps),
+        roles=problem_roles(apps) if roles is None else roles,
         untimed="the file has none",
     )
 
@@ -69,12 +106,22 @@ def _identity(cells: pd.Series) -> list[Any]:
 
 def _parameter(cells: pd.Series) -> list[Any]:
     labels = labels_of(values_of(cells.mask(cells == NOT_APPLICABLE, "")))
-    return [ABSENT if label == NOT_APPLICABLE else label for label in labels]
+    read = {text: _among_words(text) for text in set(labels) if isinstance(text, str)}
+    return [read.get(label, label) for label in labels]
+
+
+def _among_words(text: str) -> Any:
+    """A sweep such as [0.5, "auto"] leaves its fractions in a column of text."""
+    if text == NOT_APPLICABLE:
+        return ABSENT
+    is_fraction = re.fullmatch(r"-?\d+\.\d+", text) and str(float(text)) == text
+    return float(text) if is_fraction else text
 
 
 def _variable(cells: pd.Series) -> np.ndarray:
-    if cells.name in schema.FLAGS:
+    kind, _ = schema.SEARCH_VARIABLES.get(str(cells.name), (float, {}))
+    if kind is bool or cells.name in (*schema.FLAGS, *CAVEATS):
         return cells.str.lower().isin(("true", "1")).to_numpy()
-    if cells.name in schema.TEXTS:
+    if kind is object or cells.name in schema.TEXTS:
         return (cells.str.lower() if cells.name == "status" else cells).to_numpy(object)
     return numbers(cells, missing=True)

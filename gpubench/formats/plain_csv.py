@@ -15,7 +15,7 @@ from gpubench.applications.readers.tables import MAX_TEXT_BYTES, numbers, read_t
 from gpubench.formats.cells import all_whole, labels_of, values_of, without_gaps
 from gpubench.formats.footers import refuse_footers
 from gpubench.formats.kernel_tuner import FAILURES
-from gpubench.formats.own_exports import is_own_table, own_columns
+from gpubench.formats.own_exports import is_own_table, own_dataset
 from gpubench.formats.unpacking import refuse_past
 from gpubench.model.errors import unknown
 from gpubench.model.status import Status
@@ -65,7 +65,7 @@ def read_csv(
             raise ValueError("it has a header and no rows")
         table = table.drop(columns="", errors="ignore")  # the row numbers that pandas writes
         if is_own_table(table) and time is time_unit is parameters is None:
-            return imported(own_columns(table))
+            return own_dataset(table)
         return imported(_columns(table, _time_column(table, time), time_unit, parameters))
 
 

@@ -8,14 +8,15 @@ from typing import Any
 import xarray as xr
 
 from gpubench.applications.readers.files import reading
+from gpubench.formats.exports.column_notes import COLUMN, understood
 from gpubench.formats.kernel_tuner import FAILURES, KNOWN_UNITS, NUMBER_TYPES, moment
-from gpubench.formats.own_exports import IDENTITY, problem_roles
+from gpubench.formats.own_exports import IDENTITY, problem_roles, restored
 from gpubench.formats.si import in_si, seconds_in
 from gpubench.formats.trials import Trial, dataset
 from gpubench.formats.unpacking import json_object
 from gpubench.model.status import Status
 from gpubench.results.imported import UNEXPLAINED_FAILURE, caution
-from gpubench.results.schema import NUMBERS
+from gpubench.results.schema import NUMBERS, SEARCH_VARIABLES
 
 INVALIDITIES = {
     "correct": Status.OK,
@@ -51,9 +52,13 @@ def read_t4(path: str | os.PathLike[str], *, time_unit: str | None = None) -> xr
             trial.identity["device"] = str(metadata.get("device") or "")
             if isinstance(shared, dict):
                 _relabel(trial, shared)
-        roles = problem_roles(trial.identity.get("app", "") for trial in trials)
+        if COLUMN in metadata:
+            roles, metrics = understood([metadata[COLUMN]])
+        else:
+            roles, metrics = problem_roles(trial.identity.get("app", "") for trial in trials), {}
         is_timed = any("time" in trial.variables for trial in trials)
         ds = dataset(trials, "reported time", roles=roles, untimed="" if is_timed else UNTIMED)
+        ds = restored(ds, metrics, _search(results) if COLUMN in metadata else {})
     if left_out:
         caution(f"{path}: these hold lists, and are left out: {', '.join(sorted(left_out))}.")
     return ds
@@ -63,6 +68,19 @@ def _relabel(trial: Trial, shared: dict[str, Any]) -> None:
     """Our own export keeps the labels that all results share in its metadata."""
     trial.labels = shared | trial.labels
     trial.identity |= {name: trial.labels.pop(name) for name in IDENTITY if name in trial.labels}
+
+
+def _search(results: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    """Our own export keeps a search's objective and finalists, without which luck could win."""
+    searches = [s if isinstance(s := result.get("search"), dict) else {} for result in results]
+    gaps: dict[type, Any] = {bool: False, float: math.nan, object: ""}
+    return {
+        name: [
+            v if isinstance(v := s.get(name), str | int | float) else gaps[kind] for s in searches
+        ]
+        for name, (kind, _) in SEARCH_VARIABLES.items()
+        if any(searches)
+    }
 
 
 def _check(number: int, result: Any) -> None:

@@ -225,3 +225,52 @@ def test_a_failed_export_leaves_what_was_there(ladder, tmp_path):
         ladder.gb.export(pipe)
     assert path.read_text() == "mine"
     assert sorted(tmp_path.iterdir()) == [path, pipe]
+
+
+@pytest.fixture
+def searched(tmp_path):
+    """A search of a user's kernel for the most `gain`, where a screened trial was lucky."""
+    path = tmp_path / "rows.csv"
+    path.write_text("app,n,step,time_ms,gain\nk,8,0.5,1,5\nk,8,auto,2,7\nk,8,4,3,9\nk,9,4,4,1\n")
+    ds = gb.load(path, parameters=["n", "step"]).assign_coords(
+        step=("trial", np.array([0.5, "auto", 4, 4], object), {"role": "tuning"})
+    )
+    ds.n.attrs["role"] = "problem"
+    ds.gain.attrs |= {"units": "J", "better": "higher"}
+    return ds.assign(
+        objective=("trial", np.array(["gain"] * 4, object)),
+        finalist=("trial", [True, True, False, True]),
+    )
+
+
+@pytest.mark.parametrize("name", ["back.csv", "back.json"])
+def test_an_export_reads_back_with_the_same_winners(searched, tmp_path, name):
+    searched.gb.export(tmp_path / name)
+    back = gb.load(tmp_path / name)
+    with pytest.raises(gb.GpubenchError, match="differ in n, so they are not rivals"):
+        back.gb.best()
+    assert back.gb.best(by="n") == {8: {"n": 8, "step": "auto"}, 9: {"n": 9, "step": 4}}
+    assert (back.gain.units, back.step.values.tolist()) == ("J", [0.5, "auto", 4, 4])
+
+
+def test_a_csv_ranks_without_its_first_row_and_refuses_damaged_notes(searched, tmp_path):
+    header, _, *rows = searched.gb.export().splitlines()
+    (path := tmp_path / "cut.csv").write_text("\n".join([header, *rows]))
+    cut = gb.load(path)
+    assert (cut.n.role, cut.gain.better) == ("problem", "higher")
+    path.write_text(path.read_text().replace("roles", "rolls"))
+    with pytest.raises(gb.GpubenchError, match="column notes are damaged"):
+        gb.load(path)
+
+
+def test_a_table_of_several_applications_leaves_out_their_own_parameters():
+    header, stream, *_ = gb.recorded("h100_counters").gb.export(format="text").splitlines()[1:]
+    assert header.split()[:4] == ["app", "problem_size", "variant", "time"]
+    assert stream.split()[:3] == ["stream", "large", "vectors"]
+
+
+def test_counts_have_no_decimals_and_an_untimed_point_is_no_measurement(point):
+    assert " 2  ok" in point.assign(groups=2.0).gb.export(format="text")
+    untimed = point.assign(time=np.nan, time_samples=point.time_samples * np.nan)
+    with pytest.warns(gb.GpubenchWarning, match="1 point.* were not timed"):
+        assert line(untimed, "%time%") == "0"

@@ -66,6 +66,13 @@ def test_other_numbers_are_metrics_with_units_only_where_known(load):
     assert ds.gb.best(metric="GFLOP_s")["WG"] == 64
 
 
+def test_a_time_that_is_not_the_mean_of_its_runs_is_not_called_one(load):
+    with pytest.warns(gb.GpubenchWarning, match="In 1 record.*from the mean of `times`"):
+        ds = load(cache_text([RECORDS[0] | {"time": 2.5}, RECORDS[1]]))
+    assert ["not the mean" in timer for timer in ds.timer.values] == [True, False]
+    assert (ds.time[0], ds.time.long_name) == (0.0025, "reported time")
+
+
 def test_it_has_the_variables_of_a_run_and_invents_none_of_them(load):
     ds, run = load(cache_text()), gb.run(saxpy(), {"WG": [32]}, device="cpu", protocol=QUICK)
     for name, variable in run.data_vars.items():
@@ -164,6 +171,7 @@ def test_a_t1_file_gives_a_space(load):
     assert list(load(json.dumps({"ConfigurationSpace": section}))) == [{"WG": 32}, {"WG": 64}]
 
 
+@pytest.mark.filterwarnings("ignore:In 3,325 record")
 def test_a_real_cache_is_read_in_full(samples):
     path = samples / "samples/kernel_tuner/kt_cache_pnpoly_RTX_3090.json.gz"
     records, ds = json.loads(gzip.decompress(path.read_bytes()))["cache"], gb.load(path)

@@ -97,6 +97,7 @@ def test_a_damaged_file_is_refused(load_text, text, complaint):
         load_text(text)
 
 
+@pytest.mark.filterwarnings("ignore:In 3,325 record")
 def test_real_files_of_one_run_agree(samples):
     folder = samples / "samples"
     short, full = (gb.load(folder / f"cltune/two_kernels.{end}") for end in ("csv", "json"))

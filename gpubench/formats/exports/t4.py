@@ -7,6 +7,7 @@ from typing import Any
 
 import xarray as xr
 
+from gpubench.formats.exports.column_notes import COLUMN, notes_of
 from gpubench.formats.exports.points import Row, rows_of
 from gpubench.model.errors import GpubenchError
 from gpubench.model.status import Status
@@ -47,7 +48,7 @@ def t4_json(ds: xr.Dataset) -> str:
     fixed = {n: rows[0][n] for n in labels if n not in configured and rows[0][n] is not None}
     document = {
         "schema_version": "1.0.0",
-        "metadata": {"timeunit": TIME_UNIT, "labels": _finite(fixed)},
+        "metadata": {"timeunit": TIME_UNIT, "labels": _finite(fixed), COLUMN: notes_of(ds, units)},
         "results": [_result(row, configured, units, objectives) for row in rows],
     }
     return json.dumps(document, allow_nan=False) + "\n"
@@ -62,6 +63,8 @@ def _result(
     times: dict[str, Any] = {"runtimes": (PER_SECOND * row.samples).tolist() if row.ok else []}
     if (build_time := row["build_time"]) is not None:
         times["compilation_time"] = PER_SECOND * build_time
+    if row["objective"]:
+        result["search"] = {n: row[n] for n in schema.SEARCH_VARIABLES if row[n] is not None}
     measured = [name for name in units if row.ok and math.isfinite(row.number(name))]
     return result | {
         "configuration": _finite({n: row[n] for n in configured if row[n] is not None}),

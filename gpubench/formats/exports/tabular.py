@@ -1,5 +1,6 @@
 """Tables: CSV with every digit in SI units, and text, Markdown and LaTeX for readers."""
 
+import json
 import math
 import re
 from collections.abc import Callable
@@ -9,15 +10,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from gpubench.formats.cells import all_whole
+from gpubench.formats.exports.column_notes import COLUMN, notes_of
 from gpubench.formats.exports.points import spreadsheet_safe
 from gpubench.model.labels import NOT_APPLICABLE
 from gpubench.model.status import Status
 from gpubench.model.units import prefix_for
 from gpubench.results import comparison, schema
+from gpubench.results.ranking import objectives_of
 from gpubench.results.rivals import telling_apart, varies
 from gpubench.results.tables import table
 
 PROVENANCE = ("timer", "host", "driver", "source_hash", "gpubench_version")
+SEARCH = ("objective", "search_strategy", "search_note")
 MISSING = "-"
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -46,7 +51,10 @@ def csv_table(ds: xr.Dataset) -> str:
     if comparison.is_comparison(ds):
         frame = comparison.table(ds)
     else:
-        frame = table(ds, _metrics(ds), extra=[name for name in PROVENANCE if name in ds])
+        frame = table(ds, _metrics(ds), extra=[n for n in (*SEARCH, *PROVENANCE) if n in ds])
+        # Any row says how to rank, whichever others are deleted. The first says the rest.
+        frame[COLUMN] = json.dumps(notes_of(ds, objectives_of(ds)))
+        frame.loc[frame.index[:1], COLUMN] = json.dumps(notes_of(ds, _metrics(ds)))
     texts = frame.select_dtypes(exclude=["number", "bool"])
     frame = frame.assign(**{str(name): texts[name].map(spreadsheet_safe) for name in texts})
     return frame.rename(columns=spreadsheet_safe).to_csv(index=False, lineterminator="\r\n")
@@ -132,6 +140,10 @@ def _labels(rows: pd.DataFrame, names: list[str], dimensions: list) -> tuple[str
     # On a grid, a preset's sizes and the defaults that follow from them would crowd the table.
     swept = [name for name in dimensions if name in changing]
     shown = [*swept, *telling_apart(rows, changing, swept)] if swept else changing
+    if not swept and "app" in changing:  # and so would each application's own parameters
+        within = (n for n in changing if rows.groupby("app")[n].nunique(dropna=False).max() > 1)
+        kept = {*schema.IDENTITY, "problem_size", *telling_apart(rows, list(within), ["app"])}
+        shown = [name for name in changing if name in kept]
     shared = {name: rows[name].iloc[0] for name in names if name not in changing and len(rows)}
     caption = ", ".join(f"{n} = {v}" for n, v in shared.items() if v not in ("", NOT_APPLICABLE))
     return caption, [
@@ -156,7 +168,11 @@ def _numbers(
 ) -> list[Column]:
     values, (divisor, prefixed) = rows[name].to_numpy(float), unit
     title = f"{name} ({prefixed})" if prefixed else name
-    columns = [Column(title, [_digits(value / divisor) for value in values], True)]
+    are_counts = not prefixed and name != "ratio" and all_whole(values[np.isfinite(values)])
+    cells = [
+        f"{v:.0f}" if are_counts and math.isfinite(v) else _digits(v / divisor) for v in values
+    ]
+    columns = [Column(title, cells, True)]
     if interval and f"{name}_low" in rows and rows[f"{name}_low"].notna().any():
         ends = rows[[f"{name}_low", f"{name}_high"]].to_numpy(float) / divisor
         cells = [MISSING if math.isnan(a) else f"{_digits(a)} to {_digits(b)}" for a, b in ends]

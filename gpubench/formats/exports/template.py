@@ -105,13 +105,16 @@ def _failure(row: Row) -> str:
 def _warn_of_missing_samples(rows: list[Row], pieces: list[str | Field]) -> None:
     asked = {p.statistic for p in pieces if isinstance(p, Field) and p.name in fields.TIMED}
     lacking = [r for r in rows if r.ok and any(math.isnan(fields.recorded(r, s)) for s in asked)]
-    if lacking:
-        warnings.warn(
-            f"{len(lacking)} point(s) have no samples, so their `time` stands in for the minimum, "
-            "mean or maximum.",
-            GpubenchWarning,
-            stacklevel=4,
-        )
+    untimed = sum(row["time"] is None for row in lacking)
+    consequences = {
+        "were not timed, so the 0 in place of their times and rates is no measurement": untimed,
+        "have no samples, so their `time` stands in for the minimum, mean or maximum": (
+            len(lacking) - untimed
+        ),
+    }
+    for text, count in consequences.items():
+        if count:
+            warnings.warn(f"{count} point(s) {text}.", GpubenchWarning, stacklevel=4)
 
 
 def default_log(ds: xr.Dataset) -> str:
