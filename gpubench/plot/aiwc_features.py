@@ -71,7 +71,8 @@ def characterised(ds: xr.Dataset, metrics: Sequence[str], kernels: bool | None) 
     rows = found.rows
     has_values = is_ok(rows) & rows[held].notna().any(axis=1)
     if not has_values.any():
-        raise GpubenchError(f"No point has {held[0]}. {_why(ds, held[0])}")
+        why = _why(ds, held[0]).rstrip(".")
+        raise GpubenchError(f"No point has {held[0]}{': ' * bool(why)}{why}.")
     lacking = names_of(rows[is_ok(rows) & ~has_values], found.varying)
     named = "; ".join(lacking) if len(lacking) <= MOST_NAMED else f"{len(lacking)} others"
     return replace(found, rows=rows[has_values].reset_index(drop=True)).noting(

@@ -8,9 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gpubench.model.errors import GpubenchError
-from gpubench.plot import canvas, scatter
+from gpubench.plot import canvas
 from gpubench.plot.aiwc_features import FEATURES, characterised, complete
 from gpubench.plot.lines import styles_of
+from gpubench.plot.naming import name_in_place
 from gpubench.results.curves import LINE
 from gpubench.results.points import KERNEL, names_of, split
 
@@ -57,7 +58,7 @@ def similarity(ds: xr.Dataset, *, kernels: bool | None = None, ax: Axes | None =
     )
     caption = [method, JOINED * (len(ends) < len(rows)), *found.notes]
     canvas.headline(panel, "Similarity of workloads", " ".join(filter(None, caption)))
-    scatter.name_in_place(panel, ends)
+    name_in_place(panel, ends)
     return figure
 
 

@@ -13,8 +13,9 @@ from matplotlib.patches import Patch
 from gpubench.model.units import readable
 from gpubench.plot import canvas
 from gpubench.plot.strips import strips, write_beside
+from gpubench.results import schema
 from gpubench.results.parts import PREFIX, TRANSFERS, UNATTRIBUTED, parts
-from gpubench.results.points import counted, is_ok
+from gpubench.results.points import counted, is_ok, lacking
 
 UPLOAD, DOWNLOAD = TRANSFERS
 FIXED: dict[str, tuple[str, dict[str, Any]]] = {
@@ -40,11 +41,15 @@ def breakdown(
     layout = strips(found, col, ax)
     rows = layout.points.rows
     columns = [name for name in columns if rows[name].notna().any()]
-    totals = rows[columns].sum(axis=1)[is_ok(rows)]
-    as_shares = len(totals) > 0 and totals.max() > SHARES_FROM_RATIO * totals.min()
+    totals = rows[columns].sum(axis=1, min_count=1)[is_ok(rows)].dropna()
+    has_parts = (rows.loc[totals.index, columns].count(axis=1) > 1).any()
+    as_shares = has_parts and totals.max() > SHARES_FROM_RATIO * totals.min()
     kernels = [name for name in columns if name in kernels]
     colours = dict(zip(kernels, KERNEL_COLOURS, strict=False))
     is_named_in_place = len(kernels) > len(KERNEL_COLOURS)
+    # Another tool's time may be a whole profile's.
+    is_ours = canvas.name_of(ds["time"]) == schema.attributes("time")["long_name"]
+    label = "time for one solve" if is_ours else "time"
     for panel, part in layout.panels:
         _draw(panel, part[columns], None if is_named_in_place else colours, as_shares)
         panel.set_xlim(0, 1 if as_shares else 1.02 * totals.max() if len(totals) else 1)
@@ -54,10 +59,10 @@ def breakdown(
             canvas.label_with_units(panel.xaxis, "s")
         else:
             panel.set_xticks([])
-        label = "share of the sum at the right" if as_shares else "time for one solve"
-        panel.set_xlabel(label, color=canvas.INK)
-    untimed = int((is_ok(rows) & rows[list(TRANSFERS)].isna().all(axis=1)).sum()) * transfers
+        panel.set_xlabel("share of the sum at the right" if as_shares else label, color=canvas.INK)
+    untimed = int(rows.loc[totals.index, list(TRANSFERS)].isna().all(axis=1).sum()) * transfers
     layout.caption(
+        lacking(layout.points, "time"),
         "Kernels are in colour, and named where there is room." * is_named_in_place,
         f"Transfers were not timed at {counted(untimed)}." * bool(untimed),
     )

@@ -19,6 +19,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 
 from gpubench.model.errors import GpubenchError
 from gpubench.model.units import prefix_for, readable
@@ -235,16 +236,23 @@ def legend_below(ax: Axes, keys: Mapping[str, Artist]) -> None:
     """Under the axis's label, where it covers no data."""
     if not keys:
         return
-    is_slanted = any(t.get_rotation() or "\n" in t.get_text() for t in ax.get_xticklabels())
     ax.legend(
         list(keys.values()),
         [plain(name) for name in keys],
         loc="upper center",
         bbox_to_anchor=(0.5, 0),
-        borderaxespad=6 if is_slanted else 4,
+        borderaxespad=3 + max(map(_depth, ax.get_xticklabels()), default=1),
         ncols=legend_columns(list(keys), 1.1 * inches(ax)[0]),
         frameon=False,
         fontsize=9,
         handlelength=1.5,
         columnspacing=1.2,
+    )
+
+
+def _depth(tick: Text) -> float:
+    """How far a tick's text reaches down, in heights of its font."""
+    lines, slant = tick.get_text().split("\n"), math.radians(tick.get_rotation())
+    return 0.58 * max(map(len, lines)) * math.sin(slant) + (1.2 * len(lines) - 0.2) * math.cos(
+        slant
     )

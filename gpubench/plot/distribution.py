@@ -24,7 +24,7 @@ def distribution(
     """A histogram of `metric` over the `ok` configurations, with the best and the median.
 
     `"time_samples"` shows each point's raw samples instead, with a panel for each value of `col`.
-    That is the default where no point has a rival.
+    That is the default where most problems have one configuration.
     """
     is_open, metric = metric is None, chosen_metric(ds, metric)
     if metric == SAMPLES or (is_open and col is not None):
@@ -32,7 +32,7 @@ def distribution(
     if col is not None:
         raise GpubenchError(f"col= is for {SAMPLES!r}; histograms have a panel for each problem.")
     found = contests(ds, [metric])
-    has_rivals = "objective" in ds or any(len(contest.rows) > 1 for contest in found)
+    has_rivals = "objective" in ds or 2 * sum(len(each.rows) > 1 for each in found) >= len(found)
     if is_open and not has_rivals and has_samples(ds):
         return sample_clouds(ds, col, ax)
     figure, axes = canvas.panels(len(found), ax, roomy=True)

@@ -147,7 +147,9 @@ def _lay_out_x(ax: Axes, values: pd.Series, x: xr.DataArray) -> list[float]:
     labels = list(dict.fromkeys(values.dropna().tolist()))
     if not labels or not is_numeric(values):
         labels = in_natural_order(labels)
-        is_long = sum(len(str(label)) + 1 for label in labels) > 14 * canvas.inches(ax)[0]
+        widths = [len(str(label)) + 1 for label in labels]
+        widest = max(map(np.mean, itertools.pairwise(widths)), default=0)  # of two neighbours
+        is_long = widest * len(labels) > 14 * canvas.inches(ax)[0]
         slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
         texts = [canvas.short(label, LONGEST_TICK) for label in labels]
         ax.set_xticks(range(len(labels)), texts, **slant if is_long else {})
@@ -166,9 +168,21 @@ def _lay_out_x(ax: Axes, values: pd.Series, x: xr.DataArray) -> list[float]:
     if "units" in x.attrs or len(labels) > MOST_TICKS or is_crowded:
         canvas.label_with_units(ax.xaxis, canvas.units_of(x))
     else:
-        ax.set_xticks(labels, texts)
+        ax.set_xticks(labels, _spaced(ax, labels, texts))
         ax.xaxis.set_minor_locator(ticker.NullLocator())
     return [float(value) for value in values.tolist()]
+
+
+def _spaced(ax: Axes, ticks: list[float], texts: list[str]) -> list[str]:
+    """A text that would touch the one before it goes on a second line."""
+    shares = (ax.transScale + ax.transLimits).transform([(tick, 1) for tick in ticks])[:, 0]
+    places, spaced, end = shares * 13 * canvas.inches(ax)[0], list(texts), -np.inf
+    for at in np.argsort(places):
+        if places[at] - len(texts[at]) / 2 < end + 0.5:
+            spaced[at] = f"\n{texts[at]}"
+        else:
+            end = places[at] + len(texts[at]) / 2
+    return spaced
 
 
 def _lay_out_y(ax: Axes, values: np.ndarray, ends: np.ndarray, has_crosses: bool) -> None:

@@ -16,6 +16,7 @@ from gpubench.plot.lines import draw_curves
 from gpubench.results.caches import checked_sizes, recorded_sizes
 from gpubench.results.ceilings import card_of
 from gpubench.results.curves import FEWEST_FITTED, LINE, scaling_curves, with_exponents
+from gpubench.results.points import lacking
 
 FIT_NOTE = (
     "Dashed: a power law through the larger half of a curve's points, with the 95% interval of "
@@ -45,6 +46,7 @@ def scaling(
     if sizes and (x := x or "footprint") != "footprint":
         raise GpubenchError(f"Caches are marked against x='footprint', not {x!r}. Leave x out.")
     curves = scaling_curves(ds, x, y, [row, col], one_panel=ax is not None, numeric=fit)
+    curves = replace(curves, points=curves.points.noting(lacking(curves.points, y)))
     if fit:
         curves = with_exponents(curves, y)
         curves = replace(curves, points=curves.points.noting(FIT_NOTE))

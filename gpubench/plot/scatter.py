@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.transforms import Bbox
 
 from gpubench.plot import canvas
+from gpubench.plot.naming import name_in_place
 from gpubench.results import schema
 from gpubench.results.curves import LINE
 from gpubench.results.points import Points, count_of, follows, names_of, with_device
@@ -17,8 +17,6 @@ from gpubench.results.points import Points, count_of, follows, names_of, with_de
 MOST_IN_A_LEGEND = 10
 MOST_GROUPS = 48
 MOST_LARGE_MARKS = 200
-# Where a name may stand, in points from its mark, nearest first.
-OFFSETS = [(side * (10 if dy else 7), dy) for dy in (0, 10, -10, 18, -18, 26) for side in (1, -1)]
 
 
 def grouped(found: Points, rows: pd.DataFrame, shown: Sequence[str] = ()) -> pd.DataFrame:
@@ -102,40 +100,6 @@ def _draw_intervals(ax: Axes, rows: pd.DataFrame, x: str, y: str, colour: Any) -
         ax.vlines(rows[x], rows[f"{y}_low"], rows[f"{y}_high"], color=colour, linewidth=1)
     if f"{x}_low" in rows:
         ax.hlines(rows[y], rows[f"{x}_low"], rows[f"{x}_high"], color=colour, linewidth=1)
-
-
-def name_in_place(ax: Axes, ends: dict[str, tuple[float, float]]) -> None:
-    """Each name takes the nearest place that is clear of the other names and their marks."""
-    size = 72 * 0.9 * np.array(canvas.inches(ax))
-    to_share = ax.transScale + ax.transLimits
-    places = {name: to_share.transform(end) * size for name, end in ends.items()}
-    taken = [Bbox.from_bounds(x - 4, y - 4, 8, 8) for x, y in places.values()]
-    for name, (x, y) in places.items():
-        width = 4.6 * len(name)
-        boxes = {
-            (dx, dy): Bbox.from_bounds(x + dx - width * (dx < 0), y + dy - 4, width, 8)
-            for dx, dy in OFFSETS
-        }
-        clashes = {
-            offset: box.count_overlaps(taken) + 9 * (box.x0 < 0 or box.x1 > size[0])
-            for offset, box in boxes.items()
-        }
-        for dx, dy in OFFSETS:  # a name beyond another mark would be read as that mark's
-            way = Bbox.from_extents(x + min(dx, 0), y + min(dy, 0), x + max(dx, 0), y + max(dy, 0))
-            clashes[dx, dy] += 2 * way.count_overlaps(taken[: len(places)])
-        offset = min(clashes, key=clashes.__getitem__)
-        taken.append(boxes[offset])
-        style: dict[str, Any] = {"ha": "left" if offset[0] > 0 else "right", "va": "center"}
-        if offset[1]:
-            style["arrowprops"] = {
-                "arrowstyle": "-",
-                "color": canvas.FAINT,
-                "lw": 0.6,
-                "shrinkA": 0,
-            }
-        style |= {"textcoords": "offset points", "size": 8, "color": canvas.INK, "zorder": 2.5}
-        style["bbox"] = {"fc": "white", "ec": "none", "pad": 0.4, "alpha": 0.85}
-        ax.annotate(canvas.plain(name), ends[name], offset, **style)
 
 
 def draw_diagonal(

@@ -12,7 +12,7 @@ from gpubench.model.units import readable
 from gpubench.plot import canvas
 from gpubench.plot.canvas import TIMES
 from gpubench.plot.lines import draw_curves
-from gpubench.results.curves import MOST_APPS_IN_A_PANEL, arrange, default_x, is_numeric
+from gpubench.results.curves import LINE, MOST_APPS_IN_A_PANEL, arrange, default_x, is_numeric
 from gpubench.results.layout import in_natural_order
 from gpubench.results.points import Points, failures, follows, is_ok, names_of
 from gpubench.results.speedups import speedups
@@ -53,6 +53,9 @@ def speedup(
     label = "speed-up" if metric == "time" else f"gain in {name}"
     found = replace(found, notes=(f"From {name}, relative to {over}.", *found.notes))
     curves = arrange(found, x, [row, col], one_panel=ax is not None)
+    if x not in chosen and not curves.points.rows[LINE].any():  # one rival still needs its name
+        named = curves.points.rows.assign(**{LINE: names_of(curves.points.rows, list(chosen))})
+        curves = replace(curves, points=replace(curves.points, rows=named))
     y = xr.DataArray(name="speedup", attrs={"long_name": label})
     drawing = draw_curves(curves, y, ax, through=1)
     for panel, part in drawing.panels:

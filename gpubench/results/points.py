@@ -193,5 +193,14 @@ def failures(rows: pd.DataFrame, labels: Sequence[str]) -> str:
     return f"Not shown: {', '.join(counts)}."
 
 
+def lacking(found: Points, metric: str) -> str:
+    """For the `ok` points that a figure of `metric` has no place for, with the reason."""
+    count = int((is_ok(found.rows) & found.rows[metric].isna()).sum())
+    name = metric + schema.REASON_SUFFIX
+    reasons = found.trials[name].values if name in found.trials else ()
+    why = next((f": {text.rstrip('.')}" for text in reasons if text and isinstance(text, str)), "")
+    return f"Not shown: {counted(count)} with no {metric}{why}." * bool(count)
+
+
 def counted(count: int, noun: str = "point") -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -15,11 +15,16 @@ from matplotlib.figure import Figure
 from gpubench.api.files import load, recorded
 from gpubench.model.bundled import BUNDLED
 from gpubench.model.errors import GpubenchError
+from gpubench.plot.aiwc_entropy import ENTROPIES
+from gpubench.plot.aiwc_features import FEATURES, characterised
+from gpubench.plot.aiwc_misses import RATIOS, SIMULATED
 from gpubench.plot.menu import TABLES
 from gpubench.results import schema
 from gpubench.results.points import points
 from gpubench.results.ranking import objectives_of
 from gpubench.results.tables import numeric_names
+
+CHARACTERISTICS = {"radar": list(FEATURES), "similarity": list(FEATURES), "entropy": ENTROPIES}
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +85,15 @@ class Call:
         ds = self.selected()
         if self.plot in TABLES:
             return ds.gb.plot.table(self.plot, **self._arguments())
+        if self.plot == "misses":
+            ratios = [RATIOS[self.options["level"]]] if "level" in self.options else RATIOS.values()
+            names = ["footprint", *(each + ratio for each in (SIMULATED, "") for ratio in ratios)]
+            names = [name for name in names if name in ds]
+            return points(ds, names).listing(*names)
+        if self.plot in CHARACTERISTICS:
+            names = self.options.get("metrics", CHARACTERISTICS[self.plot])
+            kernels = self.options.get("kernels", True if self.plot == "radar" else None)
+            return characterised(ds, names, kernels).listing(*names)
         chosen = self.options.get("metrics") or [self.options.get("metric")]
         metrics = [name for name in chosen if name in numeric_names(ds)] or objectives_of(ds)
         return points(ds, metrics).listing(*metrics)

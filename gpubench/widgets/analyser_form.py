@@ -8,6 +8,8 @@ import xarray as xr
 
 from gpubench.model.errors import GpubenchError
 from gpubench.model.labels import label
+from gpubench.plot.aiwc_features import PREFIX
+from gpubench.plot.aiwc_misses import RATIOS
 from gpubench.plot.menu import Plots
 from gpubench.results import schema
 from gpubench.results.ceilings import KINDS
@@ -24,6 +26,7 @@ METRIC = {"metric": ("metric", "metrics")}
 FACETS = {"col": ("columns", "labels"), "row": ("rows", "labels")}
 COLUMNS = {"col": ("panels", "labels")}
 CACHES = {"caches": ("cache sizes", "typed")}
+KERNELS = {"kernels": ("drawn for", "kernels")}
 OPTIONS: dict[str, dict[str, tuple[str, str]]] = {
     "scaling": {"y": ("metric", "any metrics"), "x": ("x axis", "axes"), **FACETS}
     | {"fit": ("exponent", "fit"), **CACHES},
@@ -38,6 +41,10 @@ OPTIONS: dict[str, dict[str, tuple[str, str]]] = {
     "convergence": METRIC,
     "importance": METRIC,
     "pareto": {"metrics": ("time against", "pairs")},
+    "radar": {"metrics": ("spokes", "spokes"), "kernels": ("drawn for", "kernels")},
+    "entropy": KERNELS,
+    "similarity": KERNELS,
+    "misses": {"level": ("level", "levels")},
 }
 PLOTS = [name for name in vars(Plots) if not name.startswith("_")]
 HINTS = {"ceilings": "a file with stream and peak", "caches": "bytes: L1=32768, L2=1e6"}
@@ -80,6 +87,9 @@ class Form:
                 style |= {"placeholder": HINTS[argument], "continuous_update": False}
                 names = recordings() if argument == "ceilings" else []
                 control = w.Combobox(value=before.get(text, ""), options=names, **style)
+            elif kind == "spokes":
+                several = [name for name in menu if name != AUTOMATIC]
+                control = w.SelectMultiple(options=several, rows=6, **style)
             else:
                 kept = before[text] if before.get(text) in menu else next(iter(menu))
                 control = w.Dropdown(options=list(menu), value=kept, **style)
@@ -90,9 +100,11 @@ class Form:
 
     def chosen_options(self) -> dict[str, Any]:
         """Only those that differ from the plot's defaults. This may read a file."""
-        chosen = {}
+        chosen: dict[str, Any] = {}
         for argument, (control, menu) in self._controls.items():
-            if menu is not None:
+            if isinstance(control, w.SelectMultiple):
+                chosen[argument] = list(control.value) or None
+            elif menu is not None:
                 chosen[argument] = menu[control.value]
             elif text := control.value.strip():
                 chosen[argument] = opened(text) if argument == "ceilings" else _sizes(text)
@@ -140,6 +152,7 @@ def _menus(
         "times": [name for name in metrics if ds[name].attrs.get("units") == "s"],
         "labels": labels,
         "kinds": list(KINDS),
+        "levels": list(RATIOS),
         "axes": [*labels, *(name for name in ("footprint", "operations") if name in metrics)],
     }
     menus: dict[str, dict[str, Any]] = {
@@ -152,6 +165,8 @@ def _menus(
         for value in each
         if name != "repeat"
     }
+    menus["kernels"] = {"each kernel": True, "each solve": False}
+    menus["spokes"] = {name: name for name in metrics if name.startswith(PREFIX)}
     menus["weak"] = {"strong": False, "weak": True}
     return {kind: {AUTOMATIC: None} | menu for kind, menu in menus.items()} | {
         "fit": {"not fitted": None, "fitted": True},

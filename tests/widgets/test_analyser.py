@@ -143,3 +143,23 @@ def test_every_plot_draws_or_says_why_not():
 def test_a_bad_argument_is_refused(given, message):
     with pytest.raises(gb.GpubenchError, match=message):
         gb.Analyser(given)
+
+
+def test_characteristics_have_options_and_their_own_numbers():
+    widget = gb.Analyser(gb.recorded("aiwc_suite").gb.sel(app="srad", problem_size="tiny"))
+    control(widget, "plot").value = "radar"
+    control(widget, "spokes").value = ["aiwc_reads", "aiwc_writes", "aiwc_barriers"]
+    assert "metrics=['aiwc_reads', 'aiwc_writes', 'aiwc_barriers']" in widget.code
+    assert "aiwc_writes" in text(widget) and "diffuse" in text(widget)
+    control(widget, "drawn for").value = "each solve"
+    control(widget, "plot").value = "entropy"
+    assert "entropy(kernels=False)" in widget.code
+    assert "aiwc_address_entropy_10" in text(widget) and "diffuse" not in text(widget)
+
+
+def test_miss_ratios_can_be_drawn_for_one_level():
+    widget = gb.Analyser(gb.recorded("simulated_caches").gb.sel(app="stream"))
+    control(widget, "plot").value = "misses"
+    control(widget, "level").value = "L2"
+    assert len(widget.figure.axes) == 1
+    assert "simulated_L2_data_cache_miss_ratio" in text(widget) and "L1_" not in text(widget)
