@@ -49,6 +49,12 @@ def compare(
     *,
     fail_on_regression: bool,
 ) -> None:
+    if threshold is not None and threshold >= 1:
+        typer.echo(
+            f"gpubench: warning: --threshold {threshold:g} lets a change of {threshold:.0%} pass. "
+            f"For {threshold:g}%, give {threshold / 100:g}.",
+            err=True,
+        )
     given = {} if threshold is None else {"threshold": threshold}
     result = comparing.compare(sides[0], sides[1], words.listed(on) if on else None, **given)
     output.deliver(result)

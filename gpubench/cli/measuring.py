@@ -1,6 +1,8 @@
 """`gpubench run` and `gpubench tune`."""
 
-from collections.abc import Sequence
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -68,8 +70,10 @@ def show_help(context: typer.Context) -> None:
 
 
 def run(arguments: Sequence[str], shared: Shared, output: Output) -> None:
-    asked = request.read(arguments)
+    asked = request.read(arguments, has_inputs=bool(shared.inputs))
     output = _checked(output, asked, shared)
+    if "beanfarmer" in (output.printed, *output.formats.values()) and asked.is_unsized:
+        typer.echo(f"gpubench: {request.SHAPE_NOTE}", err=True)
     from gpubench.api.running import run
 
     ds = run(**shared.arguments(asked))
@@ -83,15 +87,16 @@ def run(arguments: Sequence[str], shared: Shared, output: Output) -> None:
 
 
 def tune(arguments: Sequence[str], shared: Shared, search: Search, output: Output) -> None:
-    asked = request.read(arguments)
+    asked = request.read(arguments, has_inputs=bool(shared.inputs))
     objectives = words.listed(search.objective)
     output = _checked(output, asked, shared, objectives)
     from gpubench.api.tuning import tune
 
-    ds = tune(**shared.arguments(asked), **search.arguments())
-    if not (ds["status"] == Status.OK.value).any():
+    with _interrupts() as interrupts:
+        ds = tune(**shared.arguments(asked), **search.arguments())
+    if interrupts or not (ds["status"] == Status.OK.value).any():
         output.deliver(ds)
-        raise typer.Exit(BAD_RESULTS)
+        raise typer.Exit(INTERRUPTED if interrupts else BAD_RESULTS)
     leaders = ds.gb.pareto() if len(objectives) > 1 else _leaders(ds, objectives[0])
     output.deliver(ds, leaders)
     if shared.verbose:
@@ -99,6 +104,25 @@ def tune(arguments: Sequence[str], shared: Shared, search: Search, output: Outpu
     if len(objectives) == 1:
         for line in _winners(ds):
             typer.echo(line, err=output.printed != "text")
+
+
+@contextmanager
+def _interrupts() -> Iterator[list[int]]:
+    """An interrupted search returns its trials, with no pending one to show that it was."""
+    seen: list[int] = []
+
+    def note(number: int, frame: Any) -> None:
+        seen.append(number)
+        raise KeyboardInterrupt
+
+    is_heeded = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if is_heeded:  # a background job ignores interrupts
+        signal.signal(signal.SIGINT, note)
+    try:
+        yield seen
+    finally:
+        if is_heeded:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _checked(
@@ -109,11 +133,14 @@ def _checked(
         raise GpubenchError(f"The {output.format} format is for {needed}. Choose another.")
     output = replace(output, plain="beanfarmer" if names == ["beamformer"] else None)
     output.check([*shared.input_files().values(), *filter(None, [shared.store])])
+    metrics = [*words.listed(shared.metrics), *objectives]
+    if "aiwc" in output.formats.values() and not any(m.startswith("aiwc") for m in metrics):
+        raise GpubenchError("An AIWC archive needs AIWC's metrics. Add --metrics aiwc.")
     if output.template is None:
         return output
     from gpubench.formats.exports.template import parse
 
-    promised = _fields(asked, [*words.listed(shared.metrics), *objectives], bool(objectives))
+    promised = _fields(asked, metrics, bool(objectives))
     parse(output.template, promised)
     return replace(output, promised=promised)
 

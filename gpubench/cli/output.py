@@ -33,20 +33,33 @@ class Output:
 
         if self.format not in (None, NETCDF, *WRITERS):
             raise unknown("format", self.format, [NETCDF, *WRITERS])
-        if self.format and not self.files and self.template is not None:
+        others = [path for path in self.files if path.suffix.lower() != ".nc"]
+        is_printed = not (self.files if self.format == NETCDF else others)
+        if self.format and is_printed and self.template is not None:
             raise GpubenchError("--format and --perf-template both say what to print. Give one.")
-        if self.format in (NETCDF, "aiwc") and not self.files:
+        if self.format in (NETCDF, "aiwc") and is_printed:
             raise GpubenchError(f"{self.format} is not text. Name a file with -o.")
         for path in self.files:
-            is_folder = self._format_of(path) == "aiwc" and path.is_dir()
-            check_writable(path / "archive.zip" if is_folder else path, spared)
+            is_aiwc = self._format_of(path) == "aiwc"
+            check_writable(path / "archive.zip" if is_aiwc and path.is_dir() else path, spared)
+            if is_aiwc and path.is_file():
+                raise GpubenchError(
+                    f"{path} exists, and an archive is never overwritten. Choose another name, or "
+                    "name a folder with --format aiwc to have archives numbered."
+                )
+
+    @property
+    def formats(self) -> dict[Path, str]:
+        return {path: self._format_of(path) for path in self.files}
 
     def _format_of(self, path: Path) -> str:
         from gpubench.formats.exports.catalogue import WRITERS, format_for
 
         suffix = path.suffix.lower()
-        if self.format or suffix == ".nc":
-            return self.format or NETCDF
+        if suffix == ".nc":
+            return NETCDF
+        if self.format:
+            return self.format
         is_plain = suffix == ".txt" or suffix not in filter(
             None, (w.suffix for w in WRITERS.values())
         )
@@ -66,7 +79,7 @@ class Output:
         from gpubench.api.files import save
         from gpubench.formats.exports.catalogue import write
 
-        formats = {path: self._format_of(path) for path in self.files}
+        formats = self.formats
         for path in (path for path, format in formats.items() if format == NETCDF):
             save(ds, path)
         try:
@@ -83,7 +96,9 @@ class Output:
     def printed(self) -> str:
         if self.template is not None:
             return "benchdnn"
-        return self.format if self.format and not self.files else "text"
+        # With nothing but .nc files, --format can only mean what is printed.
+        is_free = all(path.suffix.lower() == ".nc" for path in self.files)
+        return self.format if self.format and self.format != NETCDF and is_free else "text"
 
 
 def check_writable(path: Path, spared: Iterable[Path] = ()) -> None:

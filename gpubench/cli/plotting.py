@@ -78,8 +78,12 @@ def plot(
 def _value(text: str, parameter: inspect.Parameter) -> Any:
     """Read by the argument's annotation: results, `name=value` pairs, a list or one value."""
     annotation = str(parameter.annotation)
-    if "Dataset" in annotation and Path(text).is_file():
+    if "Dataset" in annotation:
         return opened([Path(text)], None, ())
+    if "bool" in annotation:
+        if text.lower() not in words.TRUTH:
+            raise GpubenchError(f"--{parameter.name} takes true, false or nothing, not {text!r}.")
+        return words.TRUTH[text.lower()]
     if "=" in text and any(word in annotation for word in ("Mapping", "dict", "Any")):
         found = words.pairs(f"--{parameter.name}", words.listed(text))
         return {name: words.plain_value(value) for name, value in found.items()}

@@ -31,6 +31,11 @@ MEASURING = {
 DEFAULTS = {field.name: field.default for field in dataclasses.fields(Protocol)}
 ITERATIONS, CHECK = "--niterations", "--check_correctness"
 BEANFARMER = {ITERATIONS: "the same as --samples", CHECK: "no effect: every point is verified"}
+BEANFARMERS_SHAPE = "huge"
+SHAPE_NOTE = (
+    f"No size is given, so this is the {DEFAULT_SIZE} preset. "
+    f"--problem_size {BEANFARMERS_SHAPE} is beanfarmer's default shape."
+)
 
 
 @dataclass(frozen=True)
@@ -39,13 +44,14 @@ class Asked:
     applications: list[Application]
     params: dict[str, Any]
     protocol: Protocol
+    is_unsized: bool
 
 
 def applications_named(text: str) -> list[Application]:
     return [app for name in words.listed(text) for app in find_applications(name)]
 
 
-def read(arguments: Sequence[str]) -> Asked:
+def read(arguments: Sequence[str], *, has_inputs: bool = False) -> Asked:
     names, flags = words.split_at_flags(arguments)
     if len(names) != 1:
         raise GpubenchError(
@@ -68,7 +74,13 @@ def read(arguments: Sequence[str]) -> Asked:
         if flag in parameters
     }
     protocol = _protocol({flag: text for flag, text in given.items() if flag in fields}, fields)
-    return Asked(words.one_or_several(words.listed(names[0])), applications, params, protocol)
+    sizes = {n for app in applications for preset in app.presets.values() for n in preset}
+    is_unsized = not has_inputs and params.keys().isdisjoint({"problem_size", *sizes})
+    # Only beanfarmer's users write these flags, and they expect its shape.
+    if is_unsized and names[0] == "beamformer" and BEANFARMER.keys() & given.keys():
+        params["problem_size"], is_unsized = BEANFARMERS_SHAPE, False
+    what = words.one_or_several(words.listed(names[0]))
+    return Asked(what, applications, params, protocol, is_unsized)
 
 
 def _parameters(applications: Sequence[Application]) -> dict[str, Parameter]:

@@ -1,6 +1,7 @@
 """The subcommands, carried out in this process."""
 
 import shlex
+import signal
 import subprocess
 import sys
 
@@ -9,8 +10,10 @@ import pytest
 from support import with_source
 
 import gpubench as gb
+from gpubench.api import tuning
 from gpubench.cli import plotting
 from gpubench.cli.main import status_of
+from gpubench.cli.request import read
 from gpubench.engine import request
 from gpubench.engine.session import Session
 
@@ -102,6 +105,44 @@ def test_a_wrong_point_fails_the_command(command, monkeypatch):
     assert printed.err.startswith("gpubench: warning: No point is ok.")
 
 
+def test_beanfarmers_own_flags_bring_its_shape_unless_a_size_is_given():
+    def size(flags, **options):
+        return read(["beamformer", *flags.split()], **options).params.get("problem_size")
+
+    assert size("--check_correctness") == size("--niterations 5 --variant portable") == "huge"
+    assert size("") is size("--niterations 5 --nbeams 32") is None
+    assert size("--check_correctness", has_inputs=True) is None
+    assert size("--check_correctness --problem_size tiny") == "tiny"
+
+
+def test_a_format_never_takes_the_place_of_netcdf(command, folder):
+    gb.save(gb.recorded("h100_floyd_warshall").isel(variant=1, n=0), folder / "one.nc")
+    command("report one.nc -o copy.nc -o study.csv --format chrono")
+    assert (folder / "copy.nc").read_bytes().startswith(b"\x89HDF")
+    assert (folder / "study.csv").read_text().startswith("version,seed")
+    (folder / "taken.zip").touch()
+    assert "never overwritten" in command("run fft --metrics aiwc -o taken.zip", 1).err
+
+
+def test_a_threshold_that_reads_like_a_percentage_is_questioned(command, saved):
+    assert "For 5%, give 0.05" in command("compare old.nc slow.nc --threshold 5").err
+
+
+def test_an_interrupted_search_names_no_winner(command, saved, monkeypatch):
+    def interrupted(**_):
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        return saved
+
+    monkeypatch.setattr(tuning, "tune", interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        printed = command("tune floyd_warshall", 130).out
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert "baseline" in printed and "Best on" not in printed
+
+
 def test_tune_ends_with_the_command_that_runs_its_winner(command):
     printed = command(f"tune stream --n 300 --group_size 32,64 --budget 2 {QUICK}")
     assert "--group_size=" in (best := printed.out.splitlines()[-1].partition(": gpubench ")[2])
@@ -128,6 +169,10 @@ def test_tune_ends_with_the_command_that_runs_its_winner(command):
         ("tune fft --perf-template %tyme%", "Unknown template field 'tyme'"),
         ("run fft -o absent/run.nc", "its folder is missing"),
         ("run fft -o run.xlsx", "does not say which format"),
+        ("run fft -o archives --format aiwc", "Add --metrics aiwc"),
+        ("run fft --metrics aiwc -o run.nc --format aiwc", "Name a file with -o"),
+        ("plot scaling old.nc --fit maybe", "--fit takes true, false or nothing"),
+        ("plot roofline old.nc --ceilings absent.nc", "Cannot read absent.nc"),
         ("run fft --format beanfarmer", "is for beamformer"),
         ("run fft --store j.nc -o j.nc", "is also read by this command"),
         ("tune fft --budget soon", "soon"),
