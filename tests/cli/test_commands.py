@@ -115,9 +115,8 @@ def test_beanfarmers_own_flags_bring_its_shape_unless_a_size_is_given():
     assert size("--check_correctness --problem_size tiny") == "tiny"
 
 
-def test_a_format_never_takes_the_place_of_netcdf(command, folder):
-    gb.save(gb.recorded("h100_floyd_warshall").isel(variant=1, n=0), folder / "one.nc")
-    command("report one.nc -o copy.nc -o study.csv --format chrono")
+def test_a_format_never_takes_the_place_of_netcdf(command, folder, saved):
+    command("report old.nc -o copy.nc -o study.csv --format chrono")
     assert (folder / "copy.nc").read_bytes().startswith(b"\x89HDF")
     assert (folder / "study.csv").read_text().startswith("version,seed")
     (folder / "taken.zip").touch()

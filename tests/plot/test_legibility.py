@@ -34,10 +34,12 @@ def test_close_sizes_and_long_names_keep_their_ticks_apart(made):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("plot", ["scaling", "breakdown"])
-def test_results_without_times_say_so(plot, words):
-    untimed = gb.recorded("simulated_caches").gb.sel(app="stream")
-    assert "Not shown: 4 points with no time" in words(getattr(untimed.gb.plot, plot)())
+def test_results_without_times_say_so(ladder, words):
+    ds = ladder.sel(variant="tuned", n=[256, 512]).copy(deep=True)
+    for name in ("time", "kernel_time", "upload_time", "download_time"):
+        ds[name][:] = np.nan
+    for figure in (ds.gb.plot.scaling(), ds.gb.plot.breakdown()):
+        assert "Not shown: 2 points with no time" in words(figure)
 
 
 def test_a_lone_rival_is_named(made, words):
@@ -51,8 +53,9 @@ def test_bars_of_one_part_keep_their_lengths(made):
     assert ax.get_xlabel() == "time"
 
 
-def test_a_suite_with_few_rivals_shows_its_samples():
-    assert len(gb.recorded("h100_counters").gb.plot.distribution().axes) == 1
+def test_results_with_few_rivals_show_their_samples(ladder):
+    parts = [ladder.sel(variant="tuned", n=[256, 512, 1024]), ladder.sel(variant="baseline", n=256)]
+    assert len(gb.combine(parts).gb.plot.distribution().axes) == 1
 
 
 def test_a_legend_clears_slanted_names_of_two_lines(recorded):
