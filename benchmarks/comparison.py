@@ -99,9 +99,9 @@ def study(title, design, run, protocol, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--repeats", type=int, default=12, help="of the design in turns")
+    parser.add_argument("--repeats", type=int, default=12, help="of the designs that repeat")
     parser.add_argument("--minutes", type=float, default=4, help="more give more points")
-    parser.add_argument("--quick", action="store_true", help="one round of that design alone")
+    parser.add_argument("--quick", action="store_true", help="one round in turns, and no more")
     options = parser.parse_args()
     kind = gb.run(kernels(1)[1], {"n": 256}, device=options.device).device_kind.item()
     warnings.simplefilter("ignore", gb.GpubenchWarning)
@@ -115,8 +115,8 @@ def main():
     seconds = 0 if options.quick else 60 * options.minutes
     study(f"in turns, repeats={turns.repeats}", in_turns, run, turns, seconds / 2)
     if not options.quick:
-        study("apart, default protocol", apart, run, gb.Protocol(), seconds / 3)
-        study("apart, repeats=5", apart, run, gb.Protocol(repeats=5, **SHORT), seconds / 6)
+        study("apart, default protocol", apart, run, gb.Protocol(), seconds / 6)
+        study(f"apart, repeats={turns.repeats}", apart, run, turns, seconds / 3)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import random
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -99,20 +101,28 @@ class Sweep:
                 report()
 
     def _order(self) -> list[int]:
-        """Problem by problem, so that inputs are made once and rivals are timed close together."""
+        """Problem by problem, so that inputs are made once and rivals are timed close together.
+
+        Later repeats shuffle the rivals, since a place in the order can be worth several per cent.
+        """
         ranks: dict[Any, int] = {}
+        rng = random.Random(0)
+        lots: dict[Any, float] = defaultdict(rng.random)
 
         def rank(key: Any) -> int:
             return ranks.setdefault(key, len(ranks))
 
-        def position(index: int) -> tuple[int, ...]:
+        def position(index: int) -> tuple[float, ...]:
             point = self._points[index]
             problem = point.workload.data_parameters(point.config)
             swept = tuple(point.labels.get(name) for name in self._dimensions if name in problem)
             # Each number of threads takes a worker of its own.
             cores = ("threads", point.workload.threads(point.config))
             where = rank(point.device.name), rank(cores)
-            return point.repeat, *where, rank(swept), rank(point.workload)
+            if not point.repeat:
+                return 0, *where, rank(swept), rank(point.workload)
+            place = lots[point.repeat, swept, point.workload], rng.random()
+            return point.repeat, *where, rank(swept), *place
 
         return sorted(range(len(self._points)), key=position)
 

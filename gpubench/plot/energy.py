@@ -18,7 +18,7 @@ from gpubench.results.consumption import consumption
 from gpubench.results.points import Points, failures, is_ok, names_of, split, title_of
 
 ONE_SIZE = "Each application is at one size: the longest that the most devices and variants ran."
-DIAGONALS = "Along a diagonal, energy over time is constant."
+DIAGONALS = "Diagonals are energy over time, from two passes; for the power drawn, see `power`."
 
 
 def energy(ds: xr.Dataset, *, col: str | None = None, ax: Axes | None = None) -> Figure:

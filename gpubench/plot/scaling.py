@@ -20,7 +20,7 @@ from gpubench.results.points import lacking
 
 FIT_NOTE = (
     "Dashed: a power law through the larger half of a curve's points, with the 95% interval of "
-    f"its exponent. It takes {FEWEST_FITTED} points."
+    f"its exponent. It needs {FEWEST_FITTED} points or more."
 )
 
 

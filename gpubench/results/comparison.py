@@ -33,8 +33,8 @@ VARIABLES = {
     "message": {"long_name": "what to do about it"},
 }
 IN_TURNS = (
-    "measure both in three turns or more, as gb.run({'old': ..., 'new': ...}, protocol=gb.Protocol(repeats=12, "
-    "budget=0.02)) does"
+    "measure both in three turns or more, as gb.run({'old': ..., 'new': ...}, "
+    "protocol=gb.Protocol(repeats=12, budget=0.02)) does"
 )
 UNREPEATED = (
     "A single run cannot tell a change of this size from drift. Repeat each with "

@@ -157,9 +157,11 @@ def _several(word: str, side: Side, names: Sequence[str], points: list[list[int]
 def _disjoint(old: Side, new: Side, names: Sequence[str]) -> GpubenchError:
     apart = [name for name in names if not old.distinct(name) & new.distinct(name)]
     cause = f"they have no {apart[0]} in common" if apart else "no combination is in both"
+    rest = [name for name in names if name not in apart]
+    advice = f"name the labels that must agree: on={rest}" if rest else "select one point of each"
     return GpubenchError(
         f"No point is in both results: joined on {', '.join(names)}, {cause}. To compare them "
-        f"regardless, name the labels that must agree: on={[n for n in names if n not in apart]}."
+        f"regardless, {advice}{'' if rest else ', and give on=[]'}."
     )
 
 

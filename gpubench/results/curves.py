@@ -56,6 +56,8 @@ def scaling_curves(
         raise unknown("metric", y, metrics)
     measured = [name for name in (x or "footprint",) if name in numeric_names(ds)]
     found = points(ds, [y, *measured], labels=[x, *facets])
+    if not ds[y].attrs.get("time_exponent") and ds[y].attrs.get("units") != "s":
+        found = replace(found, rows=found.rows.assign(near_timer_floor=False))  # no timer gave it
     if x is None:
         swept = [name for name in schema.point_dimensions(ds) if name in found.rows]
         x = default_x(found, [name for name in found.varying or swept if name not in facets])
@@ -132,6 +134,7 @@ def with_exponents(curves: Curves, y: str) -> Curves:
         used = used.tail(max(FEWEST_FITTED, math.ceil(len(used) / 2)))
         if used[x].nunique() >= FEWEST_FITTED:
             slope, margin, fitted = _power_law(used[x].to_numpy(float), used[y].to_numpy(float))
+            margin = max(margin, _inherited_margin(used, x, y))
             ends = ["exponent", "exponent_low", "exponent_high"]
             rows.loc[curve.index, ends] = slope, slope - margin, slope + margin
             rows.loc[used.index, "fitted"] = fitted
@@ -145,6 +148,16 @@ def _power_law(x: np.ndarray, y: np.ndarray) -> tuple[float, float, np.ndarray]:
     fitted, freedom = up.mean() + slope * across, x.size - 2
     error = math.sqrt(((up - fitted) ** 2).sum() / freedom / (across @ across))
     return slope, special.stdtrit(freedom, 0.975) * error, np.exp(fitted)
+
+
+def _inherited_margin(used: pd.DataFrame, x: str, y: str) -> float:
+    """What the points' own intervals leave open of the slope, however well they line up."""
+    if f"{y}_low" not in used:
+        return 0.0
+    logs = np.log(used[x].to_numpy(float))
+    across = logs - logs.mean()
+    halves = np.log((used[f"{y}_high"] / used[f"{y}_low"]).to_numpy(float)) / 2
+    return math.sqrt(np.nansum((across * halves) ** 2)) / (across @ across)
 
 
 def scaling_table(

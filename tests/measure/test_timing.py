@@ -34,9 +34,7 @@ def timeline(*stamps):
 
 def solve_of(*launches):
     line = timeline(*launches)
-    return Timing(
-        line.time, line.span, "events", line.kernel_times, line.launches, line.fault(1.0)
-    )
+    return Timing(line.time, line.span, "events", line.kernel_times, line.launches, line.fault(1.0))
 
 
 def test_sampling_stops_on_a_tight_interval_a_spent_budget_or_a_fixed_count():

@@ -66,6 +66,19 @@ def test_caches_are_marked_from_the_results_or_the_argument(cpu):
     assert marked(stream.gb.plot.scaling("footprint")) == marked(held.gb.plot.scaling()) == {}
 
 
+def test_points_that_line_up_by_luck_give_no_sharp_exponent(made):
+    ds = made([{"n": n, "time_ms": n**3} for n in (1, 2, 4)])
+    ds = ds.assign(time_low=ds.time / 2, time_high=ds.time * 2)
+    row = ds.gb.plot.table("scaling", fit=True).iloc[0]
+    assert [row.exponent, row.exponent_high] == pytest.approx([3, 3 + 2**-0.5])
+
+
+def test_only_what_a_timer_gave_is_marked_as_near_its_floor(h100, words):
+    tiny = h100.sel(app="stream", problem_size=["tiny", "small"])
+    assert "timer's floor" in words(tiny.gb.plot.scaling(y="flops"))
+    assert "timer's floor" not in words(tiny.gb.plot.scaling(y="operations"))
+
+
 def test_the_exponent_is_that_of_the_larger_sizes(made, words):
     times = [5, 5, 5, 8.2, 63, 520]
     ds = made([{"n": n, "time_ms": t} for n, t in zip(SIZES, times, strict=True)])

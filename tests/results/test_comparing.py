@@ -197,3 +197,11 @@ def test_combining_says_when_an_attribute_is_lost(ladder):
     parts = [ladder.isel(n=[index]).assign_attrs(site=site) for index, site in enumerate("ab")]
     with pytest.warns(gb.GpubenchWarning, match="differ in the attribute 'site'"):
         assert gb.combine(parts).site == "a"
+
+
+def test_no_version_always_goes_first():
+    """A fixed order made a kernel differ from its own copy at a sixth of all points."""
+    versions = {name: gb.Function(sum, setup=lambda: ([1],)) for name in "abc"}
+    ds = gb.run(versions, protocol=gb.Protocol(repeats=4, samples=1, warmup=0))
+    assert len(set(ds.measured_at.argmin("variant").values)) > 1
+    assert gb.compare(ds.sel(variant="a"), ds.sel(variant="b")).in_turns
