@@ -44,6 +44,12 @@ def test_a_journal_of_format_1_opens_as_results(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["journal_1.sqlite"]
 
 
+def test_a_journal_of_format_2_gives_back_its_readings(tmp_path):
+    ds = gb.load(shutil.copy(FIXTURES / "journal_2.sqlite", tmp_path))
+    assert ds.WORDS.values.tolist() == [32, 64] and ds.verified.all()
+    assert ds.kernel_local_memory.sel(kernel="k").values.tolist() == [128, 256]
+
+
 def test_a_kernels_point_has_the_key_that_format_1_gave_it(monkeypatch):
     """Or an upgrade would measure every stored point again."""
     monkeypatch.setattr(keys.platform, "node", lambda: "host")
