@@ -23,6 +23,7 @@ from gpubench.model.workload import Workload
 
 # Starting a driver takes a second or two; far longer means that it hangs.
 START_LIMITS = {Phase.START: 120.0}
+CUDA_NEEDS = "CUDA needs an NVIDIA card, its driver, and `pip install 'gpubench-lab[cuda]'`."
 INSTALL_POCL = (
     "install a current PoCL (`apt install pocl-opencl-icd`, or `conda install -c conda-forge "
     "pocl`) or your GPU vendor's OpenCL driver"
@@ -87,7 +88,8 @@ def _matching(wanted: str, devices: Sequence[Device]) -> list[Device]:
     matches = exact or named
     listing = "; ".join(f"{d.id} ({d.kind}, {d.name})" for d in matches or devices)
     if not matches:
-        raise GpubenchError(f"No device matches {wanted!r}. Choose from: {listing}.")
+        hint = f" {CUDA_NEEDS}" * text.startswith("cuda")
+        raise GpubenchError(f"No device matches {wanted!r}. Choose from: {listing}.{hint}")
     if not exact and len({device.physical for device in matches}) > 1:
         raise GpubenchError(f"{wanted!r} matches several devices: {listing}. Give an id.")
     # A card's whole name under one back end is part of its name under the other.

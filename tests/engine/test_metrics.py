@@ -140,6 +140,11 @@ def test_a_parameter_may_have_the_name_of_a_metric_that_is_not_asked_for():
     assert (ds.power, ds.cycles, ds.cache_sizes, ds.status) == (2, 3, 4, "ok")
 
 
+def test_asking_for_cuda_without_it_says_what_to_install():
+    with pytest.raises(gb.GpubenchError, match=r"gpubench-lab\[cuda\]"):
+        gb.metrics("cuda:99")
+
+
 def test_a_set_brings_the_members_that_suit_the_device():
     cpu = next(device for device in gb.devices() if device.kind == "cpu")
     members = metrics.metric_sets([cpu])["cache"]
