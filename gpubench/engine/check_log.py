@@ -58,11 +58,17 @@ class Sources:
         return Place(name, line, self._text(file, line))
 
     def _text(self, file: str, line: int) -> str:
-        if file not in self._files and Path(file).is_file():  # a header
-            lines = Path(file).read_text(encoding="utf-8-sig", errors="replace").split("\n")
+        if file not in self._files and (header := _header(file)):
+            lines = header.read_text(encoding="utf-8-sig", errors="replace").split("\n")
             self._lines |= {(file, n): text.rstrip() for n, text in enumerate(lines, 1)}
             self._files.add(file)
         return self._lines.get((file, line), "")
+
+
+def _header(name: str) -> Path | None:
+    """The compiler leaves out whatever a header's path shares with the working folder."""
+    paths = (folder / name for folder in (Path.cwd(), *Path.cwd().parents))
+    return next((path for path in paths if path.is_file()), None)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """gb.check, on the real Oclgrind."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -71,7 +72,8 @@ def faulty(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kernels")
     (folder / "peek.h").write_text(HEADER)
     (folder / "my kernel.cl").write_text(FAULTY, newline="\r\n")
-    return gb.check(kernel(folder / "my kernel.cl"), {"WG": [4, 8]})
+    with contextlib.chdir(tmp_path_factory.mktemp("beside")):
+        return gb.check(kernel(folder / "my kernel.cl"), {"WG": [4, 8]})
 
 
 def test_each_fault_is_found_once_at_the_users_own_lines(faulty):

@@ -121,12 +121,14 @@ def _whole_pass(subject: Subject, names: list[str], wanted: set[Event], works_in
 
     A thread that it starts during a pass is lost with it, but is there for the second try.
     """
-    for scope in ("driver", "driver", "process") if works_in == "driver" else (works_in,):
+    scopes = ("driver", "driver", "process") if works_in == "driver" else (works_in,)
+    for tries, scope in enumerate(scopes):
         with Counters(wanted, scope) as meter:
             solves = _solve_for(subject, SHARE_OF_BUDGET * subject.protocol.budget, meter)
             done = Pass(names, meter.counts(), solves, scope)
         worked = done.counts[ACCOUNTED[0]].value * 1e-9 / solves
-        if worked >= LEAST_PRESENCE * subject.seconds and thread_ids() <= meter.threads:
+        # A thread that has just ended is listed a while longer, so new ones earn only one more try.
+        if worked >= LEAST_PRESENCE * subject.seconds and (tries or thread_ids() <= meter.threads):
             break
     return done
 
