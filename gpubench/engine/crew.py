@@ -75,7 +75,7 @@ class Crew:
             raise
 
     def _relieve(self) -> None:
-        """A worker with a seat of its own waits for this session, and any other for the next."""
+        """A worker with a seat of its own waits until the run ends; any other goes on standby."""
         worker, self._worker = self._worker, None
         if worker is None or self._post is None:
             return
