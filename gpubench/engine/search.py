@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from gpubench.applications.support.tuned import worth_trying
 from gpubench.engine import limits
 from gpubench.engine.contest import TRANSFER_METRICS, Judge, Trial
 from gpubench.engine.objective import Objectives
@@ -243,7 +244,7 @@ def _spent(lane: _Lane) -> float:
 def _with_declared_values(entry: Entry) -> Space:
     """An application's own suggestions, where the request sweeps no tuning parameter."""
     space, parameters = entry.space, entry.workload.app.parameters
-    declared = {p.name: list(p.values) for p in parameters if p.tuning and p.values}
+    declared = worth_trying(entry.workload.app, space.values)
     declared = {name: values for name, values in declared.items() if name not in space.values}
     if not declared or any(p.tuning and p.name in space.swept for p in parameters):
         return space

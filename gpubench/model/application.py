@@ -135,7 +135,7 @@ class Application:
         return dict(given), {}
 
     def default_variant(self, problem: Config, device: Device) -> str:
-        """The variant to run when none is asked for."""
+        """The variant to run when none is asked for. `problem` adds the tuning values that were."""
         return self.variants[-1]
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:

@@ -72,7 +72,7 @@ class Workload:
         config = self._problem(asked)
         with refusing(f"Choosing defaults for {self.app.name}", asked):
             if self.app.variants and "variant" not in asked:
-                config["variant"] = self.app.default_variant(Config(config), device)
+                config["variant"] = self.app.default_variant(Config(asked | config), device)
             config = Config(asked | config)
             config = Config({**self.app.defaults(config, device), **config})
         config = Config({n: config.get(n, p.default) for n, p in self.parameters.items()})

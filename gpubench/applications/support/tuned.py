@@ -1,0 +1,59 @@
+"""What the bundled applications share: a `tuned` variant, and the configurations that ship."""
+
+import functools
+import tomllib
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from gpubench.model.application import Application
+from gpubench.model.bundled import BUNDLED
+from gpubench.model.device import Device
+from gpubench.model.parameter import Config
+
+
+class Tuned(Application):
+    """`knobs` names the tuning parameters that each variant reads. The last variant is fastest."""
+
+    knobs: Mapping[str, Sequence[str]] = {}
+
+    def default_variant(self, problem: Config, device: Device) -> str:
+        """The fastest that reads every tuning parameter that was asked for."""
+        return self.reading(problem)[-1]
+
+    def reading(self, names: Collection[str]) -> list[str]:
+        """The variants that read all the tuning parameters among `names`, or else every one."""
+        asked = {p.name for p in self.parameters if p.tuning and p.name in names}
+        able = [each for each in self.variants if asked.issubset(self.knobs.get(each, asked))]
+        return able or list(self.variants)
+
+
+def shipped(app: str, device: Device, **sizes: float) -> dict[str, Any]:
+    """The values in `data/tuned/<app>.toml` for this device and these sizes.
+
+    Each `[[configuration]]` that applies overrides those above it. One applies unless its `kind`,
+    `backend`, `device` (part of the name) or `at_least` (a table of sizes) says otherwise.
+    """
+    values: dict[str, Any] = {}
+    for entry in _configurations(app):
+        is_large = all(sizes[name] >= least for name, least in entry.get("at_least", {}).items())
+        wanted = entry.get("kind", device.kind), entry.get("backend", device.backend)
+        is_named = entry.get("device", "") in device.name
+        if is_large and is_named and wanted == (device.kind, device.backend):
+            values |= entry["values"]
+    return values
+
+
+@functools.cache
+def _configurations(app: str) -> list[dict[str, Any]]:
+    text = (BUNDLED / "data" / "tuned" / f"{app}.toml").read_text(encoding="utf-8")
+    return list(tomllib.loads(text)["configuration"])
+
+
+def worth_trying(app: Application, asked: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
+    """The declared values of the tuning parameters that a request's variants read."""
+    declared = {p.name: list(p.values) for p in app.parameters if p.tuning and p.values}
+    if not isinstance(app, Tuned):
+        return declared
+    variants = asked.get("variant") or app.reading(asked)[-1:]
+    read = {name for variant in variants for name in app.knobs.get(variant, declared)}
+    return {name: values for name, values in declared.items() if name in read}
