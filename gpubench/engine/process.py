@@ -36,8 +36,11 @@ class Cancelled(Exception):
     """The job was stopped."""
 
 
-class KilledFromOutside(PointError):
+class Killed(PointError):
     """Somebody else ended the worker, so the point is not to blame."""
+
+
+KilledFromOutside = Killed
 
 
 @dataclass
@@ -167,7 +170,7 @@ class Worker:
         message = f"The worker {how_it_ended(code)} while {phase}."
         message += f" It printed:\n{printed}" if printed else ""
         status = Status.BUILD_FAILED if phase is Phase.BUILD else Status.CRASHED
-        return (KilledFromOutside if -code in OUTSIDE_SIGNALS else PointError)(status, message)
+        return (Killed if -code in OUTSIDE_SIGNALS else PointError)(status, message)
 
     def kill(self) -> None:
         """End the worker and whatever it started, such as a linker."""
