@@ -13,7 +13,7 @@ I7_6700K = gb.Simulation(
     caches=[(32 << 10, 8), (256 << 10, 4), (8 << 20, 16)], line=64, tlb=(1536, 12), page=4096
 )
 # These are cheap enough to simulate at `large`.
-APPLICATIONS = ["srad", "stream", "csr"]
+VARIANTS = {"srad": "baseline", "stream": "vectors", "csr": "baseline"}
 SIZES = ["tiny", "small", "medium", "large"]
 
 
@@ -34,14 +34,10 @@ if __name__ == "__main__":
     parser.add_argument("--store", help="a journal, to resume from")
     parser.add_argument("--folder", type=Path, default=Path(__file__).parents[1] / "data")
     options = parser.parse_args()
-    ds = gb.run(
-        APPLICATIONS,
-        {"problem_size": SIZES},
-        device="cpu",
-        metrics=["simulated"],
-        protocol=gb.Protocol(samples=1, warmup=0, simulation=I7_6700K),
-        store=options.store,
-    )
+    protocol = gb.Protocol(samples=1, warmup=0, simulation=I7_6700K)
+    how = {"device": "cpu", "metrics": ["simulated"], "protocol": protocol, "store": options.store}
+    runs = (gb.run([a], {"problem_size": SIZES, "variant": v}, **how) for a, v in VARIANTS.items())
+    ds = gb.combine(list(runs))
     if not ds.verified.all() or ds.simulated_instructions.isnull().any():
         raise SystemExit(f"Some points failed:\n{ds.gb.table().to_string()}")
     ds["host"] = xr.full_like(ds.host, "withheld")

@@ -11,6 +11,10 @@ from gpubench.results.joining import concatenate
 from gpubench.results.layout import to_trials
 
 SIZES = ["tiny", "small", "medium", "large", "huge"]
+DWARFS = [
+    *("bfs", "cfd", "crc", "csr", "dwt", "fft", "gem", "hmm"),
+    *("kmeans", "lud", "nqueens", "nw", "srad", "swat", "tdm"),
+]
 PLAIN_RUNGS = ["baseline", "trimmed", "local", "conflict_free"]
 STUDY = {"n": [80, 160, 240, 320, 480, 640, 720, 1200], "block": [8, 16, 24, 32]}
 MOST_TILES_LAUNCHED_SINGLY = 20
@@ -19,6 +23,11 @@ COUNTED = ["stream", "peak", "gemm", "conv2d", "fft", "csr", "srad", "kmeans"]
 
 def suite(device, sizes, store):
     return gb.run(list(gb.apps()), {"problem_size": sizes}, device=device, store=store)
+
+
+def baselines(device, sizes, store):
+    params = {"problem_size": sizes, "variant": "baseline"}
+    return gb.run(DWARFS, params, device=device, store=store)
 
 
 def floyd_warshall(device, sizes, store):
@@ -34,7 +43,7 @@ def floyd_warshall(device, sizes, store):
 
 
 def beamformer(device, sizes, store):
-    params = {"variant": ["baseline", "dp4a", "tensor"], "problem_size": sizes}
+    params = {"variant": ["baseline", "dp4a", "tensor", "tuned"], "problem_size": sizes}
     return gb.run("beamformer", params, device=device, store=store)
 
 
@@ -85,6 +94,7 @@ RECORDINGS = {
     each.__name__: each
     for each in (
         suite,
+        baselines,
         floyd_warshall,
         floyd_warshall_study,
         beamformer,

@@ -1,4 +1,4 @@
-"""Record data/aiwc_suite.nc: the fifteen dwarfs, characterised at tiny and small."""
+"""Record data/aiwc_suite.nc: the fifteen dwarfs' baselines, characterised at tiny and small."""
 
 import argparse
 import time
@@ -6,13 +6,10 @@ from pathlib import Path
 
 import xarray as xr
 from cache_steps import without_times
+from record import DWARFS
 
 import gpubench as gb
 
-DWARFS = [
-    *("bfs", "cfd", "crc", "csr", "dwt", "fft", "gem", "hmm"),
-    *("kmeans", "lud", "nqueens", "nw", "srad", "swat", "tdm"),
-]
 SIZES = ["tiny", "small"]
 
 if __name__ == "__main__":
@@ -23,7 +20,7 @@ if __name__ == "__main__":
     started = time.monotonic()
     ds = gb.run(
         DWARFS,
-        {"problem_size": SIZES},
+        {"problem_size": SIZES, "variant": "baseline"},
         device="cpu",
         metrics=["aiwc"],
         protocol=gb.Protocol(samples=1, warmup=0),

@@ -154,8 +154,8 @@ class Workload:
         return self.app.make_inputs(self.data_parameters(config), rng) | self.given
 
     def offered(self, inputs: Inputs) -> Inputs:
-        """What other versions get of these inputs."""
-        return {name: inputs[name] for name in self.app.input_names or inputs}
+        """What other versions get of these inputs. Optional ones may be missing."""
+        return {name: inputs[name] for name in self.app.input_names or inputs if name in inputs}
 
     def borrowed(self, lent: Inputs, config: Config) -> Inputs:
         """Its own inputs, made from the lender's."""

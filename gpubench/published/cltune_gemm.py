@@ -156,7 +156,7 @@ def side_by_side(recomputed: xr.Dataset | None, yours: xr.Dataset) -> pd.DataFra
             sides.PUBLISHED: published,
             sides.RECOMPUTED: sides.NO_FILE if recomputed is None else _whole_space(recomputed),
             sides.YOURS: _searched(yours),
-            sides.H100: _untuned_h100(),
+            sides.H100: _default_on_h100(),
         }
     )
 
@@ -209,8 +209,8 @@ def _spread(best: float, fair: pd.Series) -> dict[str, str]:
 
 
 @functools.cache
-def _untuned_h100() -> sides.Column:
-    return _best(_rows(recorded("h100_suite").gb.sel(app=APP, n=SIDE)), "gpubench's, not tuned")
+def _default_on_h100() -> sides.Column:
+    return _best(_rows(recorded("h100_suite").gb.sel(app=APP, n=SIDE)), "gpubench's default")
 
 
 def _whole_space(ds: xr.Dataset) -> dict[str, Any]:

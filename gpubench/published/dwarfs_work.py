@@ -1,6 +1,7 @@
 """Puts like beside like: the time for one piece of work, by their kernels and by ours."""
 
 import functools
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from gpubench.api.files import recorded
-from gpubench.model.errors import GpubenchError
+from gpubench.model.errors import GpubenchError, GpubenchWarning
 from gpubench.published import sides
 from gpubench.published.dwarfs_data import KINDS, SIZES, cell_means
 from gpubench.results.layout import distinguishing, to_trials
@@ -64,7 +65,8 @@ def times(runs: pd.DataFrame | None, yours: Yours) -> pd.DataFrame:
     """Seconds for the same work: a row for each application and size, a column for each device.
 
     runs: from `load`, or None to do without the published devices.
-    yours: a run of any of APPS on one device, or several such runs by name. Our H100's follows.
+    yours: a run of any of APPS on one device, or several such runs by name. Our H100's follows,
+        with the `baseline` variants, which are the nearest to the study's kernels.
 
     The work is a whole solve, except that kmeans counts one assignment of the points and srad
     its two stencils. A published time is each kernel's mean launch times its number of launches.
@@ -91,7 +93,7 @@ def by_name(yours: Any) -> dict[str, xr.Dataset]:
 
 @functools.cache
 def _h100() -> xr.Dataset:
-    return recorded("h100_suite").sel(app=list(APPS), problem_size=list(SIZES))
+    return recorded("h100_baselines").sel(app=list(APPS), problem_size=list(SIZES))
 
 
 def _theirs(means: pd.DataFrame, index: pd.MultiIndex) -> pd.DataFrame:
@@ -145,7 +147,16 @@ def _seconds(name: str, trial: xr.Dataset) -> float:
     if work.ours is None:
         return float(trial.time)
     each = (trial.kernel_time / trial.launches).to_series()
-    if (counted := each.reindex(work.ours)).isna().any():
+    counted = each.reindex(work.ours)
+    if "variant" in trial.coords and trial.variant.item() == "tuned":
+        warnings.warn(
+            f"{name!r} is left out for {app}: its tuned kernels fuse the work that the study timed "
+            "with other work. Run it with variant='baseline'.",
+            GpubenchWarning,
+            stacklevel=1,
+        )
+        return np.nan
+    if counted.isna().any():
         raise GpubenchError(
             f"{name!r} has no time for {app}'s kernel {counted.isna().idxmax()!r}. Give a run of "
             "the bundled application's baseline."

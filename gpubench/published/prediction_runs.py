@@ -1,9 +1,11 @@
 """The study's kind of table, from our own measurements."""
 
+import warnings
+
 import pandas as pd
 import xarray as xr
 
-from gpubench.model.errors import GpubenchError
+from gpubench.model.errors import GpubenchError, GpubenchWarning
 from gpubench.published.dwarfs_data import CELL, trials_of
 
 RUNS = 40
@@ -19,8 +21,10 @@ def runs_of(timed: xr.Dataset, characterised: xr.Dataset) -> pd.DataFrame:
     A row is a whole solve, since single kernels keep no samples. Problems that only one of the two
     holds are left out, and so are metrics that some problem lacks.
     """
-    features = _features(_usable(characterised, "aiwc_instructions", 'with metrics=["aiwc"]'))
-    runs = _samples(_usable(timed, "time_samples", "for their time")).merge(features)
+    characterised = _usable(characterised, "aiwc_instructions", 'with metrics=["aiwc"]')
+    timed = _usable(timed, "time_samples", "for their time")
+    _warn_of_other_kernels(timed, characterised)
+    runs = _samples(timed).merge(_features(characterised))
     if runs.empty:
         raise GpubenchError("No problem is both timed and characterised. Run the same sizes twice.")
     runs = runs.drop(columns="problem").dropna(axis="columns")
@@ -37,6 +41,21 @@ def _usable(ds: xr.Dataset, variable: str, how: str) -> xr.Dataset:
     if lacking := [name for name in (*SAME_PROBLEM, variable) if name not in trials.variables]:
         raise GpubenchError(f"These results have no {lacking[0]}. Run applications {how}.")
     return trials.isel(trial=trials.status.values == "ok")
+
+
+def _warn_of_other_kernels(timed: xr.Dataset, characterised: xr.Dataset) -> None:
+    if "variant" not in timed.coords or "variant" not in characterised.coords:
+        return
+    ran, described = (
+        set(zip(ds.app.values, ds.variant.values, strict=True)) for ds in (timed, characterised)
+    )
+    if differing := sorted({app for app, _ in ran - described} & {app for app, _ in described}):
+        warnings.warn(
+            f"The features of {', '.join(differing)} describe another variant than was timed. "
+            "Give both runs the same variant; the recorded features are of 'baseline'.",
+            GpubenchWarning,
+            stacklevel=3,
+        )
 
 
 def _features(trials: xr.Dataset) -> pd.DataFrame:

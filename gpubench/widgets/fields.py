@@ -105,11 +105,13 @@ class ParameterFields(w.VBox):
         super().__init__()
         self._on_change = on_change
         self.fields: dict[str, w.Text] = {}
+        self._suggested: dict[str, str] = {}
 
     def offer(self, parameters: Iterable[Parameter], initial: Mapping[str, Any]) -> None:
         stale, self.fields = self.fields, {}
         for parameter in parameters:
             self.add(parameter, _spelled(initial.get(parameter.name, [])))
+        self._suggested = {name: field.value for name, field in self.fields.items()}
         self.children = list(self.fields.values())
         for field in stale.values():
             field.close()
@@ -126,6 +128,12 @@ class ParameterFields(w.VBox):
         field.observe(lambda _: self._on_change(), "value")
         self.fields[parameter.name] = field
         self.children = list(self.fields.values())
+
+    def suggest(self, values: Mapping[str, Any]) -> None:
+        """Fill the fields with these, or empty them, except where the user has typed."""
+        for name, suggested in self._suggested.items():
+            if self.fields[name].value == suggested:
+                self._suggested[name] = self.fields[name].value = _spelled(values.get(name, []))
 
     def typed(self) -> list[str]:
         return [name for name, field in self.fields.items() if field.value.strip(" ,")]

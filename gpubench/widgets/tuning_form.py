@@ -8,6 +8,7 @@ from typing import Any
 import ipywidgets as w
 
 from gpubench.api.catalogue import known_metrics
+from gpubench.applications.support.tuned import worth_trying
 from gpubench.model.errors import GpubenchError
 from gpubench.model.parameter import Parameter
 from gpubench.model.workload import DEFAULT_SIZE
@@ -43,7 +44,7 @@ class TuningForm:
         self._offers, self._on_change, self._ready = offers, on_change, False
         self.app = w.Dropdown(options=list(offers), value=first, layout={"width": "auto"})
         self.devices = DevicePicker(self._changed)
-        self.sizes, self.variants = Choices(self._changed), Choices(self._changed)
+        self.sizes, self.variants = Choices(self._changed), Choices(self._variants_changed)
         self.problem, self.tuning = ParameterFields(self._changed), ParameterFields(self._changed)
         self.macro = w.Text(
             description="add a macro", placeholder="name, then Enter", **row_style()
@@ -85,9 +86,8 @@ class TuningForm:
         for name, choices in (("problem_size", self.sizes), ("variant", self.variants)):
             if ticks := offer.ticked(name):
                 choices.chosen = ticks
-        suggested = {p.name: list(p.values) for p in parameters if p.tuning and p.values}
         self.problem.offer([p for p in parameters if not p.tuning], offer.initial)
-        self.tuning.offer([p for p in parameters if p.tuning], suggested | dict(offer.initial))
+        self.tuning.offer([p for p in parameters if p.tuning], self._suggestions())
         self._size_section.show(bool(app.presets or self.problem.fields))
         self._variant_section.show(bool(variants))
         self.macro.layout.display = "none" if app.name else None
@@ -97,6 +97,16 @@ class TuningForm:
             menu.options, menu.value = options, kept
         self._ready = True
         self._changed()
+
+    def _suggestions(self) -> dict[str, Any]:
+        offer = self._offers[self.app.value]
+        asked = {**offer.initial, "variant": self.variants.chosen}
+        return worth_trying(offer.app, asked) | dict(offer.initial)
+
+    def _variants_changed(self) -> None:
+        if self._ready:
+            self.tuning.suggest(self._suggestions())
+            self._changed()
 
     def _add_macro(self) -> None:
         """A Kernel's source may use macros that none of its functions names."""

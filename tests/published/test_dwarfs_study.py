@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from support import QUICK
 
 import gpubench as gb
@@ -28,8 +29,12 @@ def means(runs):
 
 
 @pytest.fixture(scope="module")
-def cpu():
-    return gb.recorded("cpu_suite").sel(app=["crc", "gem", "kmeans", "lud", "srad"])
+def mine():
+    """Stands for a user's run, on a slower device."""
+    chosen = {"app": ["crc", "gem", "kmeans", "lud", "srad"], "problem_size": SIZES}
+    ds = gb.recorded("h100_baselines").sel(chosen).assign_coords(device="mine")
+    with xr.set_options(keep_attrs=True):
+        return ds.assign(time=100 * ds.time, kernel_time=100 * ds.kernel_time)
 
 
 @pytest.fixture(scope="module")
@@ -94,8 +99,8 @@ def test_our_presets_are_the_sizes_that_their_kernels_ran(runs):
         assert items["crc32_slice8", size] == 1
 
 
-def test_the_findings_are_recomputed(runs, cpu):
-    found = dwarfs.side_by_side(runs, cpu)
+def test_the_findings_are_recomputed(runs, mine):
+    found = dwarfs.side_by_side(runs, mine)
     assert list(found) == ["PUBLISHED", "RECOMPUTED", "YOURS", "OUR H100"]
     text = "\n".join(found.RECOMPUTED).replace("\N{MULTIPLICATION SIGN}", "x")
     for words in [
@@ -118,8 +123,8 @@ def test_the_files_columns_are_renamed_and_its_times_become_seconds():
     assert row == labels | {"run": 3, "opcode": 7, "invocation": 0}
 
 
-def test_a_published_mean_counts_once_for_each_launch(made_up, cpu):
-    launches = (dwarfs.times(made_up, cpu).K20 / (2 * US)).round(6).unstack()[SIZES]
+def test_a_published_mean_counts_once_for_each_launch(made_up, mine):
+    launches = (dwarfs.times(made_up, mine).K20 / (2 * US)).round(6).unstack()[SIZES]
     assert launches.T.to_dict("list") == {
         **{app: [1] * 4 for app in ("crc", "csr", "fft", "kmeans")},
         "srad": [2] * 4,
@@ -129,8 +134,8 @@ def test_a_published_mean_counts_once_for_each_launch(made_up, cpu):
     }
 
 
-def test_our_side_counts_only_what_their_kernels_do(cpu):
-    ours, large = dwarfs.times(None, cpu).YOURS, cpu.sel(problem_size="large")
+def test_our_side_counts_only_what_their_kernels_do(mine):
+    ours, large = dwarfs.times(None, mine).YOURS, mine.sel(problem_size="large")
     srad, kmeans = large.sel(app="srad"), large.sel(app="kmeans", kernel="assign")
     assert ours["lud", "large"] == large.time.sel(app="lud")
     assert ours["srad", "large"] == srad.kernel_time.sel(kernel=["conduct", "diffuse"]).sum()
@@ -138,8 +143,14 @@ def test_our_side_counts_only_what_their_kernels_do(cpu):
     assert ours["nw"].isna().all() and "gem" not in ours
 
 
-def test_a_point_that_failed_has_no_time(cpu):
-    failed = cpu.assign(status=cpu.status.where(cpu.app != "srad", "wrong"))
+def test_fused_kernels_are_left_out_with_a_warning(mine):
+    with pytest.warns(gb.GpubenchWarning, match="left out for (kmeans|srad).*variant='baseline'"):
+        ours = dwarfs.times(None, mine.assign_coords(variant="tuned")).YOURS
+    assert ours["kmeans"].isna().all() and ours["lud"].notna().all()
+
+
+def test_a_point_that_failed_has_no_time(mine):
+    failed = mine.assign(status=mine.status.where(mine.app != "srad", "wrong"))
     assert dwarfs.times(None, failed).YOURS["srad"].isna().all()
 
 
@@ -150,18 +161,18 @@ def test_our_crc_can_run_on_one_work_item_as_theirs_did():
     assert dwarfs.times(None, {"one": ds}).one.dropna().to_dict() == {("crc", "medium"): ds.time}
 
 
-def test_without_the_file_your_device_stands_beside_the_h100(cpu):
-    found = dwarfs.side_by_side(None, cpu)
+def test_without_the_file_your_device_stands_beside_the_h100(mine):
+    found = dwarfs.side_by_side(None, mine)
     assert found.loc["device"].tolist()[1:] == [
         "the file is not here",
-        cpu.device.item(),
+        mine.device.item(),
         "NVIDIA H100 80GB HBM3",
     ]
-    assert [len(ax.lines) for ax in dwarfs.plot(None, cpu).axes] == [2] * 8
+    assert [len(ax.lines) for ax in dwarfs.plot(None, mine).axes] == [2] * 8
 
 
-def test_devices_are_drawn_from_fastest_to_slowest(made_up, cpu):
-    (ax,) = dwarfs.plot_devices(made_up, cpu, "lud", "large").axes
+def test_devices_are_drawn_from_fastest_to_slowest(made_up, mine):
+    (ax,) = dwarfs.plot_devices(made_up, mine, "lud", "large").axes
     assert [label.get_text() for label in ax.get_yticklabels()] == ["K20", "OUR H100", "YOURS"]
     assert ax.lines[0].get_xdata() == pytest.approx(766 * 2 * US)
 
@@ -177,15 +188,15 @@ def test_devices_are_drawn_from_fastest_to_slowest(made_up, cpu):
         (lambda ds: ds.time, "'YOURS' is a DataArray"),
     ],
 )
-def test_results_that_do_not_compare_are_refused(cpu, change, words):
+def test_results_that_do_not_compare_are_refused(mine, change, words):
     with pytest.raises(gb.GpubenchError, match=words):
-        dwarfs.times(None, change(cpu.sel(app=["gem", "kmeans"], problem_size=["tiny"])))
+        dwarfs.times(None, change(mine.sel(app=["gem", "kmeans"], problem_size=["tiny"])))
 
 
-def test_other_bad_requests_are_refused(made_up, cpu):
+def test_other_bad_requests_are_refused(made_up, mine):
     with pytest.raises(gb.GpubenchError, match="need every device and size"):
-        dwarfs.side_by_side(made_up, cpu)
+        dwarfs.side_by_side(made_up, mine)
     with pytest.raises(gb.GpubenchError, match=r"table from load\(\), not a Dataset"):
-        dwarfs.times(cpu, cpu)
+        dwarfs.times(mine, mine)
     with pytest.raises(gb.GpubenchError, match="size of the study 'huge'"):
-        dwarfs.plot_devices(None, cpu, "crc", "huge")
+        dwarfs.plot_devices(None, mine, "crc", "huge")

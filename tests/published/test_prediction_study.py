@@ -137,7 +137,7 @@ def test_every_prediction_carries_the_held_out_error(made_up, suite):
 
 
 def test_our_samples_become_runs_with_their_problems_features(suite):
-    timed = gb.recorded("h100_suite").sel(app=["csr", "fft", "gem"])
+    timed = gb.recorded("h100_baselines").sel(app=["csr", "fft", "gem"])
     runs = prediction.runs_of(timed, suite)
     assert runs.groupby(["app", "problem_size"]).size().tolist() == [40] * 4
     csr, where = runs.query("app == 'csr' and problem_size == 'small'"), {"problem_size": "small"}
@@ -145,6 +145,8 @@ def test_our_samples_become_runs_with_their_problems_features(suite):
     assert set(csr.aiwc_reads) == {suite.aiwc_reads.sel(app="csr", **where).item()}
     assert all(name.startswith("aiwc_") for name in runs.columns[6:])
 
+    with pytest.warns(gb.GpubenchWarning, match="csr, gem describe another variant"):
+        prediction.runs_of(timed.assign_coords(variant="tuned"), suite)
     with pytest.raises(gb.GpubenchError, match="have no aiwc_instructions"):
         prediction.runs_of(timed, timed)
     with pytest.raises(gb.GpubenchError, match="No problem is both timed and characterised"):

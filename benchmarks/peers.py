@@ -1,0 +1,122 @@
+"""What limits.py measures our kernels against. A library gets the same inputs and check."""
+
+import numpy as np
+
+import gpubench as gb
+
+CLUSTERS = 5  # kmeans' default
+MIN_PLUS_CHAINS, MIN_PLUS_STEPS, MIN_PLUS_PATTERNS = 16, 4096, 64
+MIN_PLUS = """
+__kernel void min_plus(__global int *ends, __global const int *starts, int edge, int n) {
+    int i = get_global_id(0), path[CHAINS];
+    for (int c = 0; c < CHAINS; c++) path[c] = starts[i % PATTERNS * CHAINS + c];
+#pragma unroll 16
+    for (int step = 0; step < STEPS; step++)
+        for (int c = 0; c < CHAINS; c++)
+            path[c] = min(path[c], path[(c + CHAINS / 2 + 1) % CHAINS] + edge);
+    int sum = 0;
+    for (int c = 0; c < CHAINS; c++) sum += path[c];
+    if (i < n) ends[i] = sum;
+}
+"""
+
+
+def min_plus_ceiling(items):
+    """`min(a, b + c)` in registers. A negative edge keeps the paths changing to the last step."""
+    starts = np.random.default_rng(0).integers(0, 1000, (MIN_PLUS_PATTERNS, MIN_PLUS_CHAINS), "i4")
+
+    def reference(starts, edge, n):
+        path = starts.T.copy()
+        for _ in range(MIN_PLUS_STEPS):
+            for c, row in enumerate(path):
+                np.minimum(row, path[(c + len(path) // 2 + 1) % len(path)] + edge, out=row)
+        return [np.resize(path.sum(0, np.int32), n)]
+
+    return gb.Kernel(
+        MIN_PLUS,
+        name="min_plus",
+        args=[gb.Out(np.empty(items, np.int32)), gb.In(starts), np.int32(-1), np.int32(items)],
+        global_size=items,
+        local_size=256,
+        defines={"CHAINS": MIN_PLUS_CHAINS, "STEPS": MIN_PLUS_STEPS, "PATTERNS": MIN_PLUS_PATTERNS},
+        reference=reference,
+        operations=items * MIN_PLUS_CHAINS * MIN_PLUS_STEPS,
+    )
+
+
+def on_the_card(*arrays):
+    import torch
+
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True  # cuDNN tries its algorithms and keeps the fastest
+    torch.backends.cuda.preferred_linalg_library("cusolver")
+    return [torch.from_numpy(array).cuda() for array in arrays]
+
+
+def cufft(signal):
+    import torch
+
+    return torch.fft.fft(signal)
+
+
+def cusparse(offsets, columns, values, x):
+    import torch
+
+    return torch.sparse_csr_tensor(offsets, columns, values, (len(offsets) - 1, len(x))) @ x
+
+
+def cusolver(matrix):
+    import torch
+
+    return torch.linalg.lu_factor_ex(matrix, pivot=False).LU
+
+
+def cudnn(image, weights):
+    import torch
+
+    planes = image[None, None], weights[None, None]
+    return torch.nn.functional.conv2d(*planes, padding=len(weights) // 2)[0, 0]
+
+
+def scipy_fft(signal):
+    import scipy.fft
+
+    return scipy.fft.fft(signal, workers=-1)
+
+
+def lloyd(points):
+    from sklearn.cluster import KMeans
+
+    model = KMeans(CLUSTERS, init=points[:CLUSTERS], n_init=1, max_iter=500, tol=0).fit(points)
+    return {"centroids": model.cluster_centers_, "rounds": model.n_iter_}
+
+
+def lloyd_in_float64(points):
+    """Rounding moves a few points between clusters, and so the round in which they settle."""
+    found = lloyd(points.astype(np.float64))
+    return {
+        "centroids": gb.Expected(found["centroids"], rtol=0, atol=0.01),
+        "rounds": gb.Expected(found["rounds"], rtol=0.2, atol=0),
+    }
+
+
+def through_torch(function, setup):
+    return gb.Function(function, setup=setup, sync="cuda")
+
+
+GPU = {
+    "cuBLAS": through_torch(lambda a, b: a @ b, lambda a, b: on_the_card(a, b)),
+    "cuFFT": through_torch(cufft, lambda signal: on_the_card(signal)),
+    "cuSPARSE": through_torch(
+        cusparse, lambda matrix, x: on_the_card(matrix.indptr, matrix.indices, matrix.data, x)
+    ),
+    # By columns, as cuSOLVER keeps a matrix, so that it pays for no transposition.
+    "cuSOLVER": through_torch(cusolver, lambda matrix: on_the_card(np.asfortranarray(matrix))),
+    "cuDNN": through_torch(cudnn, lambda image, filter: on_the_card(image, filter)),
+}
+CPU = {
+    "numpy": gb.Function(np.matmul),
+    "scipy.sparse": gb.Function(lambda matrix, x: matrix @ x),
+    "scipy.fft": gb.Function(scipy_fft),
+    "scikit-learn": gb.Function(lloyd, setup=lambda points: (points,), reference=lloyd_in_float64),
+}
