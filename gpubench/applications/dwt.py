@@ -8,7 +8,8 @@ import numpy as np
 from gpubench.applications.readers.files import is_path
 from gpubench.applications.readers.images import MAX_CHANNELS, read_image
 from gpubench.applications.support.group_sizes import GROUP_SIZE, folded, group_size_objection
-from gpubench.model.application import Application, Context, Counts, Inputs, Outputs
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Inputs, Outputs
 from gpubench.model.arguments import Buffer, In, Out, Scratch
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
@@ -20,9 +21,12 @@ from gpubench.model.program import Program
 SAMPLE_TYPES = {8: "uchar", 16: "ushort"}
 MAX_ROWS = 65_535  # the second dimension of a GPU's grid
 SAMPLES_PER_CORE_SECOND = 1e8
+WIDTH = 8  # pixels across a work-item's strip
+# A level widens the low-low band's range by at most 1.5 each way, so from 8 bits six fit in 16.
+NARROW_LEVELS = 7
 
 
-class Dwt(Application):
+class Dwt(Tuned):
     name = "dwt"
     dwarf = "spectral methods"
     description = "2-D integer 5/3 wavelet transform"
@@ -34,7 +38,17 @@ class Dwt(Application):
         Parameter("bits", "width of a sample, 8 or 16", default=8, minimum=8, maximum=16),
         Parameter("levels", "times the low-low band is split", default=3, maximum=32),
         GROUP_SIZE,
+        Parameter(
+            "strip_pairs",
+            "pairs of rows that a work-item walks down",
+            tuning=True,
+            values=(1, 2, 4, 8, 16),
+            default=4,
+            maximum=1024,
+        ),
     )
+    variants = ("baseline", "tuned")
+    knobs = {"baseline": ("group_size",), "tuned": ("group_size", "strip_pairs")}
     presets = {
         "tiny": {"rows": 54, "cols": 72},
         "small": {"rows": 150, "cols": 200},
@@ -97,12 +111,17 @@ class Dwt(Application):
         )
 
     def footprint(self, config: Config) -> int:
-        return _samples(config) * (config.bits // 8 + 8)
+        if config.variant == "baseline":
+            return _samples(config) * (config.bits // 8 + 8)
+        bands = sum(_band_sizes(config)) * np.dtype(_band_type(config)).itemsize
+        return _samples(config) * (config.bits // 8 + 4) + bands
 
     def core_seconds(self, config: Config) -> float:
         return _samples(config) / SAMPLES_PER_CORE_SECOND
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
+        if config.variant == "tuned":
+            return shipped("dwt", device)
         return {"group_size": 64 if device.kind == "cpu" else 256}
 
     def objection(self, config: Config, device: Device) -> str | None:
@@ -111,10 +130,26 @@ class Dwt(Application):
         return group_size_objection(config.group_size, device)
 
     def program(self, config: Config, device: Device) -> Program:
-        return Program(kernel_source("dwt/baseline.cl"), {"SAMPLE": SAMPLE_TYPES[config.bits]})
+        if config.variant == "baseline":
+            return Program(kernel_source("dwt/baseline.cl"), {"SAMPLE": SAMPLE_TYPES[config.bits]})
+        band = "ushort" if _band_type(config) is np.uint16 else "int"
+        defines = {
+            "GROUP_SIZE": config.group_size,
+            "ACROSS": min(config.group_size, config.get("across", 32)),
+            "WIDTH": WIDTH,
+            "CHANNELS": config.channels,
+            "SAMPLE_BYTES": config.bits // 8,
+            "BAND": band,
+            "BAND4": f"{band}4",
+        }
+        return Program(kernel_source("dwt/tuned.cl"), defines)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
         planes = np.empty((config.channels, config.rows, config.cols), np.int32)
+        if config.variant == "tuned":
+            odd, even = (Scratch(np.empty(n, _band_type(config))) for n in _band_sizes(config))
+            image = In(inputs["image"])
+            return {"image": image, "odd_band": odd, "even_band": even, "coefficients": Out(planes)}
         return {
             "image": In(inputs["image"]),
             "halfway": Scratch(planes),
@@ -122,6 +157,8 @@ class Dwt(Application):
         }
 
     def solve(self, ctx: Context) -> None:
+        if ctx.config.variant == "tuned":
+            return _split_levels(ctx)
         config, b = ctx.config, ctx.buffers
         rows, cols, channels = config.rows, config.cols, config.channels
         group = (*folded(config.group_size), 1)
@@ -135,6 +172,32 @@ class Dwt(Application):
 
     def finish(self, config: Config, inputs: Inputs, outputs: Outputs) -> Outputs:
         return {"coefficients": _like(inputs["image"], outputs["coefficients"])}
+
+
+def _split_levels(ctx: Context) -> None:
+    config, b = ctx.config, ctx.buffers
+    across = min(config.group_size, config.get("across", 32))
+    group = (across, config.group_size // across, 1)
+    source, kind, planes, offset = b.image, "image", 1, 2 ** (config.bits - 1)
+    for level, (height, width) in enumerate(_blocks(config), 1):
+        band, is_last = b.odd_band if level % 2 else b.even_band, level == config.levels
+        next_offset = 2**15 if _band_type(config) is np.uint16 and not is_last else 0
+        is_aligned = width % WIDTH == config.cols % WIDTH == 0
+        pairs = config.strip_pairs if level == 1 else config.get("later", config.strip_pairs)
+        strips = (-(-width // WIDTH), -(-_lows(height) // pairs), planes)
+        sizes = (config.rows, config.cols, height, width, pairs)
+        arguments = (source, band, b.coefficients, *sizes, next_offset - offset, int(is_last))
+        ctx.launch(f"split_{'aligned_' * is_aligned}{kind}", strips, group, *arguments)
+        source, kind, planes, offset = band, "band", config.channels, next_offset
+
+
+def _band_type(problem: Config) -> type:
+    return np.uint16 if problem.bits == 8 and problem.levels <= NARROW_LEVELS else np.int32
+
+
+def _band_sizes(problem: Config) -> list[int]:
+    """The samples in the low-low bands of the first two levels. Later ones take turns in them."""
+    return [problem.channels * -(-problem.rows // by) * -(-problem.cols // by) for by in (2, 4)]
 
 
 def _samples(problem: Config) -> int:

@@ -9,7 +9,8 @@ from gpubench.applications.readers.files import is_path
 from gpubench.applications.readers.images import read_image
 from gpubench.applications.support.error_bounds import UNIT_ROUNDOFF
 from gpubench.applications.support.group_sizes import GROUP_SIZE, folded, group_size_objection
-from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Expected, Inputs, Outputs
 from gpubench.model.arguments import Buffer, In, Out, Scratch
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
@@ -31,9 +32,10 @@ STRIP_PIXELS = 1 << 15  # keeps the reference's temporaries in the cache
 OPERATIONS_PER_PIXEL = 35
 OPERATIONS_PER_REGION_PIXEL = 4
 PIXELS_PER_CORE_SECOND = 1e8
+WIDTH = 4  # columns of a work-item's strip
 
 
-class Srad(Application):
+class Srad(Tuned):
     name = "srad"
     dwarf = "structured grids"
     description = "speckle-reducing anisotropic diffusion"
@@ -45,7 +47,17 @@ class Srad(Application):
         Parameter("time_step", "lambda", default=0.5, kind=float, minimum=0, maximum=1),
         Parameter("region", "side of the corner that shows the speckle", default=128, maximum=1024),
         GROUP_SIZE,
+        Parameter(
+            "strip_rows",
+            "rows that a work-item walks down",
+            tuning=True,
+            values=(2, 4, 8, 16),
+            default=8,
+            maximum=32,
+        ),
     )
+    variants = ("baseline", "tuned")
+    knobs = {"baseline": ("group_size",), "tuned": ("group_size", "strip_rows")}
     presets = {
         "tiny": {"rows": 80, "cols": 16},
         "small": {"rows": 128, "cols": 80},
@@ -100,26 +112,38 @@ class Srad(Application):
         return Counts(operations * problem.iterations, moved, moved)
 
     def footprint(self, config: Config) -> int:
-        return 4 * config.rows * config.cols * (3 if config.iterations == 1 else 4) + 4
+        images = 2 + (config.iterations > 1) + (config.variant == "baseline")
+        return 4 * config.rows * config.cols * images + 4
 
     def core_seconds(self, config: Config) -> float:
         return config.rows * config.cols * config.iterations / PIXELS_PER_CORE_SECOND
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
+        if config.variant == "tuned":
+            return shipped("srad", device)
         return {"group_size": 64 if device.kind == "cpu" else 256}
 
     def objection(self, config: Config, device: Device) -> str | None:
         return group_size_objection(config.group_size, device)
 
     def program(self, config: Config, device: Device) -> Program:
-        return Program(kernel_source("srad/baseline.cl"), {"GROUP_SIZE": config.group_size})
+        if config.variant == "baseline":
+            return Program(kernel_source("srad/baseline.cl"), {"GROUP_SIZE": config.group_size})
+        defines = {
+            "GROUP_SIZE": config.group_size,
+            "ACROSS": min(config.group_size, config.get("across", 32)),
+            "WIDTH": config.get("width", WIDTH),
+            "STRIP_ROWS": config.strip_rows,
+            "ALIGNED": config.cols % config.get("width", WIDTH) == 0,
+        }
+        return Program(kernel_source("srad/tuned.cl"), defines)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
         image = inputs["image"]
         return {
             "image": In(image),
             "speckle": Scratch(np.empty(1, np.float32)),
-            "conductance": Scratch(image),
+            **({"conductance": Scratch(image)} if config.variant == "baseline" else {}),
             "smoothed": Out(image),
             **({"spare": Scratch(image)} if config.iterations > 1 else {}),
         }
@@ -132,8 +156,14 @@ class Srad(Application):
         for remaining in reversed(range(config.iterations)):
             target = b.spare if remaining % 2 else b.smoothed
             ctx.launch("measure_speckle", size, size, source, b.speckle, cols, *_region(config))
-            ctx.launch("conduct", *grid, source, b.speckle, b.conductance, rows, cols)
-            ctx.launch("diffuse", *grid, source, b.conductance, target, rows, cols, rate)
+            if config.variant == "baseline":
+                ctx.launch("conduct", *grid, source, b.speckle, b.conductance, rows, cols)
+                ctx.launch("diffuse", *grid, source, b.conductance, target, rows, cols, rate)
+            else:
+                across = min(size, config.get("across", 32))
+                strips = -(-cols // config.get("width", WIDTH)), -(-rows // config.strip_rows)
+                arguments = (source, b.speckle, target, rows, cols, rate)
+                ctx.launch("conduct_and_diffuse", strips, (across, size // across), *arguments)
             source = target
 
 

@@ -47,7 +47,22 @@ def test_the_standard_inverse_gives_the_image_back():
 
 def test_awkward_sizes_are_right_down_to_one_pixel():
     params = {"rows": [1, 2, 13], "cols": [1, 67], "channels": [1, 4], "levels": 8}
-    assert_all_verified(gb.run("dwt", params, protocol=QUICK))
+    assert_all_verified(gb.run("dwt", params | {"variant": "baseline"}, protocol=QUICK))
+
+
+def test_strips_are_right_whether_or_not_their_rows_are_aligned():
+    params = {"rows": [1, 2, 13, 37], "cols": [1, 2, 8, 67, 96], "levels": [1, 7]}
+    ds = gb.run("dwt", params, protocol=QUICK)
+    assert_all_verified(ds)
+    assert (ds.variant == "tuned").all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("channels", "bits"), [(3, 8), (2, 16)])
+def test_awkward_sizes_are_right_on_a_gpu(channels, bits):
+    params = {"rows": [1, 131], "cols": [1, 67, 1040], "channels": channels, "bits": bits}
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    assert_all_verified(gb.run("dwt", params, device=gpus, protocol=QUICK))
 
 
 def test_files_and_other_integer_types_read_as_the_array(tmp_path):
@@ -65,9 +80,22 @@ def test_an_unusable_image_is_refused(tmp_path):
 
 
 def test_rounding_towards_zero_is_caught():
-    assert_caught("dwt", "(before + after + 2) >> 2", "(before + after + 2) / 4")
+    assert_caught(
+        "dwt",
+        "(before + after + 2) >> 2",
+        "(before + after + 2) / 4",
+        {"rows": 9, "cols": 9, "levels": 1},
+    )
 
 
-@pytest.mark.parametrize("group_size", [64, 256])
-def test_the_kernels_stay_in_bounds_and_do_not_race(group_size):
-    assert oclgrind_log("dwt", {"rows": 11, "cols": 35, "group_size": group_size}) == ""
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"cols": 35, "variant": "baseline"},
+        {"cols": 35, "channels": 4, "bits": 16},
+        {"cols": 48, "channels": 2, "levels": 8, "strip_pairs": 3},
+    ],
+    ids=["baseline", "unaligned", "aligned"],
+)
+def test_the_kernels_stay_in_bounds_and_do_not_race(params):
+    assert oclgrind_log("dwt", {"rows": 11, **params}) == ""

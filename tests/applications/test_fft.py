@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -9,6 +11,20 @@ from gpubench.model.parameter import Config
 APP = gb.apps()["fft"]
 
 
+class Tiles(type(APP)):
+    """A GPU's kernels on any device."""
+
+    def _in_lanes(self, config, device):
+        return False
+
+
+class Lanes(type(APP)):
+    """A CPU's kernels on any device."""
+
+    def _in_lanes(self, config, device):
+        return True
+
+
 def spectrum(signal):
     return gb.compute("fft", inputs={"signal": signal})["spectrum"]
 
@@ -16,6 +32,35 @@ def spectrum(signal):
 def test_every_radix_is_right_whatever_is_left_for_the_last_pass():
     params = {"n": [1, 2, 32, 1024, 2048], "radix": [2, 4, 8, 16]}
     assert_all_verified(gb.run(APP, params, protocol=QUICK))
+
+
+def test_the_default_is_right_in_one_two_and_three_passes_of_every_size():
+    ds = gb.run(APP, {"n": [1, 16, 32, 1 << 9, 1 << 13, 1 << 16, 1 << 19]}, protocol=QUICK)
+    assert_all_verified(ds)
+    assert (ds.variant == "tuned").all()
+
+
+@pytest.mark.parametrize("kernels", [Tiles, Lanes])
+def test_four_passes_are_right(kernels):
+    class Four(kernels):
+        def _passes(self, config):
+            return [4, 5, 4, 6]
+
+    assert_all_verified(gb.run(Four(), {"n": 1 << 19}, device="cpu", protocol=QUICK))
+
+
+@pytest.mark.gpu
+def test_every_number_of_passes_is_right_on_a_gpu():
+    params = {"n": [8, 256, 1 << 9, 1 << 19], "tile": [256, 4096]}
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    assert_all_verified(gb.run(APP, params, device=gpus, protocol=QUICK))
+
+
+def test_the_default_tile_fits_a_small_device():
+    small = dataclasses.replace(gb.devices()[0], kind="gpu", local_memory=16 << 10)
+    assert APP.defaults(Config(n=1 << 24), small)["tile"] == 1024
+    message = APP.objection(Config(n=1 << 24, variant="tuned", tile=2048), small)
+    assert "tile=2048 needs 18,432 bytes of local memory" in message
 
 
 def test_the_reference_agrees_with_the_fourier_matrix():
@@ -60,7 +105,11 @@ def test_a_file_is_read_or_named(tmp_path):
 
 @pytest.mark.parametrize(
     ("params", "message"),
-    [({"n": 1009}, "power of two, not n=1009. Use 512 or 1024"), ({"radix": 3}, "radix=3")],
+    [
+        ({"n": 1009}, "power of two, not n=1009. Use 512 or 1024"),
+        ({"radix": 3}, "radix=3"),
+        ({"tile": 300}, "tile=300 cannot be used"),
+    ],
 )
 def test_what_the_algorithm_rules_out_is_explained(params, message):
     with pytest.raises(gb.GpubenchError, match=message):
@@ -76,6 +125,10 @@ def test_a_slightly_wrong_constant_is_caught():
     assert_caught(APP, "0.92387953f", "0.9237f", {"n": 256})
 
 
-@pytest.mark.parametrize("group_size", [64, 128])
-def test_the_kernels_stay_in_bounds_and_do_not_race(group_size):
-    assert oclgrind_log(APP, {"n": 2048, "group_size": group_size}) == ""
+@pytest.mark.parametrize(
+    ("app", "params"),
+    [(APP, {"group_size": 64}), (Tiles(), {"tile": 512}), (Lanes(), {})],
+    ids=["baseline", "tiles", "lanes"],
+)
+def test_the_kernels_stay_in_bounds_and_do_not_race(app, params):
+    assert oclgrind_log(app, {"n": 2048, **params}) == ""

@@ -8,6 +8,7 @@ import gpubench as gb
 
 RNG = np.random.default_rng(0)
 GREY = RNG.integers(0, 256, (20, 31), np.uint8)
+AWKWARD = {"rows": [1, 131], "cols": [1, 4, 132, 1031], "iterations": [1, 2]}
 
 
 def smoothed(image, **params):
@@ -38,8 +39,14 @@ def test_it_follows_the_textbook_formulas_on_scipys_neighbours():
 
 
 def test_awkward_sizes_are_right_down_to_one_pixel():
-    params = {"rows": [1, 131], "cols": [1, 1031], "iterations": [1, 2]}
+    params = AWKWARD | {"variant": ["baseline", "tuned"]}
     assert_all_verified(gb.run("srad", params, protocol=QUICK))
+
+
+@pytest.mark.gpu
+def test_awkward_sizes_are_right_on_a_gpu():
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    assert_all_verified(gb.run("srad", AWKWARD, device=gpus, protocol=QUICK))
 
 
 def test_many_iterations_remove_speckle_and_keep_the_edge_and_the_total():
@@ -80,7 +87,15 @@ def test_a_variance_over_one_pixel_too_few_is_caught():
     assert_caught("srad", "square) / (height * width)", "square) / (height * width - 1)")
 
 
-@pytest.mark.parametrize("group_size", [64, 256])
-def test_the_kernels_stay_in_bounds_and_do_not_race(group_size):
-    params = {"rows": 11, "cols": 35, "iterations": 2, "group_size": group_size}
+@pytest.mark.parametrize(
+    ("variant", "cols", "group_size"), [("baseline", 35, 64), ("tuned", 35, 8), ("tuned", 36, 256)]
+)
+def test_the_kernels_stay_in_bounds_and_do_not_race(variant, cols, group_size):
+    params = {
+        "rows": 11,
+        "cols": cols,
+        "iterations": 2,
+        "variant": variant,
+        "group_size": group_size,
+    }
     assert oclgrind_log("srad", params) == ""
