@@ -1,12 +1,14 @@
 """Breadth-first search from node 0, one level at a time."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from gpubench.applications.readers.files import is_path
-from gpubench.model.application import Application, Context, Counts, Inputs, Outputs
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Inputs, Outputs
 from gpubench.model.arguments import Buffer, In, Out, Scratch
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
@@ -18,12 +20,14 @@ from gpubench.model.shapes import group_objection
 
 MOST_NODES = 1 << 30
 MOST_EDGES = 2**31 - 1
+WORD_BITS = 32
+CLEARING_GROUP = 256
 # Measured roughly on generated graphs, for estimates only.
 SECONDS_PER_NODE = 1e-7
 SECONDS_PER_EDGE = 2e-8
 
 
-class Bfs(Application):
+class Bfs(Tuned):
     name = "bfs"
     dwarf = "graph traversal"
     description = "breadth-first search"
@@ -36,7 +40,28 @@ class Bfs(Application):
         Parameter(
             "group_size", "work-items in a group", tuning=True, values=(32, 64, 128, 256, 512)
         ),
+        Parameter(
+            "group_nodes",
+            "nodes in which a group looks for the frontier, a multiple of 32",
+            default=256,
+            tuning=True,
+            values=(256, 1024, 4096, 8192),
+            maximum=8192,
+        ),
+        Parameter(
+            "levels_per_read",
+            "levels that are queued before the host looks for the end",
+            default=8,
+            tuning=True,
+            values=(1, 4, 8, 16),
+            maximum=1024,
+        ),
     )
+    variants = ("baseline", "tuned")
+    knobs = {
+        "baseline": ("group_size",),
+        "tuned": ("group_size", "group_nodes", "levels_per_read"),
+    }
     presets = {
         "tiny": {"n": 650},
         "small": {"n": 5376},
@@ -103,13 +128,17 @@ class Bfs(Application):
         return Counts(edges, 4 * (edges + degrees.size + 1), 4 * problem.n)
 
     def footprint(self, config: Config) -> int:
+        if config.variant == "tuned":
+            return 16 * -(-_edges(config) // 4) + 8 * config.n + 12 * _words(config) + 8
         return 4 * _edges(config) + 9 * config.n + 8
 
     def core_seconds(self, config: Config) -> float:
         return config.n * SECONDS_PER_NODE + _edges(config) * SECONDS_PER_EDGE
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        return {"group_size": min(256, device.max_group_size)}
+        is_tuned = config.variant == "tuned"
+        values = shipped(self.name, device, n=config.n) if is_tuned else {"group_size": 256}
+        return values | {"group_size": min(values["group_size"], device.max_group_size)}
 
     def objection(self, config: Config, device: Device) -> str | None:
         if (edges := _edges(config)) > MOST_EDGES:
@@ -117,21 +146,35 @@ class Bfs(Application):
                 f"{edges:,} edges are more than 32-bit indices reach ({MOST_EDGES:,}). "
                 "Lower n or degree."
             )
+        if config.group_nodes % WORD_BITS:
+            return f"group_nodes={config.group_nodes} cannot be used: give a multiple of 32."
         return group_objection((config.group_size,), device)
 
     def program(self, config: Config, device: Device) -> Program:
-        return Program(kernel_source("bfs/baseline.cl"))
+        if config.variant == "baseline":
+            return Program(kernel_source("bfs/baseline.cl"))
+        defines = {"GROUP_SIZE": config.group_size, "WORDS": config.group_nodes // WORD_BITS}
+        return Program(kernel_source("bfs/tuned.cl"), defines)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
+        targets = inputs["graph"].indices
+        marks: dict[str, np.ndarray] = {"found": np.empty(config.n, np.uint8)}
+        if config.variant == "tuned":
+            targets = np.pad(targets, (0, -targets.size % 4)) if targets.size % 4 else targets
+            sets = ("known", "next", "expanded")
+            marks = {name: np.empty(_words(config), np.uint32) for name in sets}
         return {
             "offsets": In(inputs["graph"].indptr),
-            "targets": In(inputs["graph"].indices),
+            "targets": In(targets),
             "levels": Out(np.empty(config.n, np.int32)),
-            "found": Scratch(np.empty(config.n, np.uint8)),
+            **{name: Scratch(array) for name, array in marks.items()},
             "deepest": Scratch(np.empty(1, np.int32)),
         }
 
     def solve(self, ctx: Context) -> None:
+        if ctx.config.variant == "tuned":
+            _search_with_bits(ctx)
+            return
         n, group, b = ctx.config.n, ctx.config.group_size, ctx.buffers
         ctx.launch("start_search", n, group, b.levels, b.found, b.deepest, n)
         for level in range(n):
@@ -139,6 +182,24 @@ class Bfs(Application):
             ctx.launch("advance", n, group, b.levels, b.found, b.deepest, n, level)
             if ctx.read(b.deepest)[0] != level + 1:
                 break
+
+
+def _search_with_bits(ctx: Context) -> None:
+    config, b = ctx.config, ctx.buffers
+    n, group, words = config.n, config.group_size, _words(config)
+    items = -(-n // config.group_nodes) * group
+    clearers = min(CLEARING_GROUP, ctx.device.max_group_size)
+    ctx.launch("clear_search", -(-n // 4), clearers, b.levels, b.known, b.next, b.expanded, n)
+    for level in itertools.count():
+        sets = (b.next, b.known) if level % 2 else (b.known, b.next)
+        arrays = b.offsets, b.targets, *sets, b.expanded, b.levels, b.deepest
+        ctx.launch("expand_level", items, group, *arrays, words, level)
+        if (level + 1) % config.levels_per_read == 0 and ctx.read(b.deepest)[0] != level:
+            return
+
+
+def _words(problem: Config) -> int:
+    return -(-problem.n // WORD_BITS)
 
 
 def _edges(problem: Config) -> int:

@@ -9,8 +9,9 @@ from gpubench.applications.readers.arrays import read_array
 from gpubench.applications.readers.files import is_path
 from gpubench.applications.support import euler
 from gpubench.applications.support.meshes import FAR_FIELD, WALL, Mesh, checked_mesh, random_mesh
-from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
-from gpubench.model.arguments import Buffer, In, InOut, Scratch
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Expected, Inputs, Outputs
+from gpubench.model.arguments import Buffer, In, InOut, Out, Scratch
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
@@ -31,7 +32,7 @@ BYTES_HELD = 132
 UPDATES_PER_CORE_SECOND = 2e6  # measured roughly, for estimates only
 
 
-class Cfd(Application):
+class Cfd(Tuned):
     name = "cfd"
     dwarf = "unstructured grids"
     description = "3-D Euler equations by finite volumes"
@@ -41,6 +42,8 @@ class Cfd(Application):
         Parameter("iterations", "time steps of three stages", default=1, maximum=MOST_ITERATIONS),
         Parameter("group_size", "work-items in a group", tuning=True, values=(32, 64, 128, 256)),
     )
+    variants = ("baseline", "tuned")
+    knobs = {"baseline": ("group_size",), "tuned": ("group_size",)}
     presets = {
         "tiny": {"n": 128},
         "small": {"n": 1284},
@@ -100,13 +103,17 @@ class Cfd(Application):
         return Counts(*(problem.iterations * c for c in (step, BYTES_READ * n, BYTES_WRITTEN * n)))
 
     def footprint(self, config: Config) -> int:
-        return BYTES_HELD * config.n
+        has_fourth_state = config.variant == "tuned" and config.iterations > 1
+        return (BYTES_HELD + 4 * euler.VARIABLES * has_fourth_state) * config.n
 
     def core_seconds(self, config: Config) -> float:
         return config.n * config.iterations / UPDATES_PER_CORE_SECOND
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        return {"group_size": min(128 if device.kind == "gpu" else 64, device.max_group_size)}
+        size = 128 if device.kind == "gpu" else 64
+        if config.variant == "tuned":
+            size = shipped(self.name, device)["group_size"]
+        return {"group_size": min(size, device.max_group_size)}
 
     def objection(self, config: Config, device: Device) -> str | None:
         return group_objection((config.group_size,), device)
@@ -119,18 +126,27 @@ class Cfd(Application):
             "COURANT": euler.COURANT,
         }
         defines = {name: f"{value}f" for name, value in constants.items()}
-        return Program(kernel_source("cfd/baseline.cl"), defines)
+        file = "cfd/tuned.cl" if config.variant == "tuned" else "cfd/baseline.cl"
+        return Program(kernel_source(file), defines)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
+        state = inputs["state"]
+        states: dict[str, Buffer] = {"state": InOut(state)}
+        between = ["first", "second"]
+        if config.variant == "tuned":
+            states = {"initial": In(state), "state": Out(np.empty_like(state))}
+            between = between if config.iterations > 1 else ["second"]
         return {
             **{name: In(array) for name, array in inputs["mesh"]._asdict().items()},
-            "state": InOut(inputs["state"]),
-            "first": Scratch(np.empty_like(inputs["state"])),
-            "second": Scratch(np.empty_like(inputs["state"])),
+            **states,
+            **{name: Scratch(np.empty_like(state)) for name in between},
             "factors": Scratch(np.empty(config.n, np.float32)),
         }
 
     def solve(self, ctx: Context) -> None:
+        if ctx.config.variant == "tuned":
+            _solve_in_three_passes(ctx)
+            return
         n, group, b = ctx.config.n, ctx.config.group_size, ctx.buffers
         fixed = (b.neighbours, b.normals, b.factors, b.state)
         route = (b.state, b.first, b.second, b.state)
@@ -138,6 +154,18 @@ class Cfd(Application):
             ctx.launch("step_factors", n, group, b.volumes, b.state, b.factors, n)
             for k, weight in enumerate(euler.STAGE_WEIGHTS):
                 ctx.launch("stage", n, group, *fixed, route[k], route[k + 1], weight, n)
+
+
+def _solve_in_three_passes(ctx: Context) -> None:
+    n, group, b = ctx.config.n, ctx.config.group_size, ctx.buffers
+    fixed = (b.neighbours, b.normals, b.factors)
+    for iteration in range(ctx.config.iterations):
+        start, first = (b.state, b.first) if iteration else (b.initial, b.state)
+        route = (start, first, b.second, b.state)
+        for k, weight in enumerate(euler.STAGE_WEIGHTS):
+            kernel, extra = ("later_stage", start) if k else ("first_stage", b.volumes)
+            backwards = (iteration + k) % 2
+            ctx.launch(kernel, n, group, *fixed, extra, *route[k : k + 2], weight, n, backwards)
 
 
 def _read_mesh(value: Any) -> Mesh:

@@ -1,6 +1,5 @@
 """The CRC-32 of one message."""
 
-import functools
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -8,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from gpubench.applications.readers.files import is_path, reading, require_room
+from gpubench.applications.support import crc_polynomials as polynomials
+from gpubench.applications.support.crc_polynomials import POWERS, SLICES
 from gpubench.applications.support.group_sizes import GROUP_SIZE, group_size_objection
-from gpubench.model.application import Application, Context, Counts, Inputs, Outputs
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Inputs, Outputs
 from gpubench.model.arguments import Buffer, In, Out, Scratch
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
@@ -17,16 +19,17 @@ from gpubench.model.errors import GpubenchError
 from gpubench.model.parameter import Config, Parameter
 from gpubench.model.program import Program
 
-POLYNOMIAL = 0xEDB88320
-SLICES = 8
-POWERS = 64
 MAX_GROUPS = 1 << 30
 # Chunks stay short until there are this many, so that a short message still fills the device.
 ENOUGH_CHUNKS = {"cpu": 128, "gpu": 65_536}
+RING_ROWS = 32
+RING_LANES = (1, 2, 4, 8, 16)
+# Measured roughly, for estimates only.
 BYTES_PER_CORE_SECOND = 1e9
+FOLDED_BYTES_PER_CORE_SECOND = 5e9
 
 
-class Crc(Application):
+class Crc(Tuned):
     name = "crc"
     dwarf = "combinational logic"
     description = "CRC-32 of one message"
@@ -41,7 +44,27 @@ class Crc(Application):
             maximum=1 << 24,
         ),
         GROUP_SIZE,
+        Parameter(
+            "ring_lanes",
+            "words that a work-item reads at once",
+            default=1,
+            tuning=True,
+            values=RING_LANES,
+        ),
+        Parameter(
+            "ring_blocks",
+            "blocks of 32 rows that a group folds into one",
+            default=32,
+            tuning=True,
+            values=(1, 4, 16, 32, 128),
+            maximum=1 << 24,
+        ),
     )
+    variants = ("baseline", "tuned")
+    knobs = {
+        "baseline": ("chunk", "group_size"),
+        "tuned": ("group_size", "ring_lanes", "ring_blocks"),
+    }
     presets = {
         "tiny": {"length": 2000},
         "small": {"length": 16_000},
@@ -65,32 +88,54 @@ class Crc(Application):
         return Counts(2 * problem.length, problem.length, 4)
 
     def footprint(self, config: Config) -> int:
+        if config.variant == "tuned":
+            words = 4 * 256 + _row_words(config) + 2 * _groups(config) + 2
+            return config.length + _block_bytes(config) + 4 * words
         return config.length + 4 * (SLICES * 256 + POWERS + _groups(config) + 1)
 
     def core_seconds(self, config: Config) -> float:
-        return config.length / BYTES_PER_CORE_SECOND
+        rate = FOLDED_BYTES_PER_CORE_SECOND if config.variant == "tuned" else BYTES_PER_CORE_SECOND
+        return config.length / rate
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         kind = "cpu" if device.kind == "cpu" else "gpu"
         chunks = (256, 1024, 4096, 16384) if kind == "cpu" else (256, 1024)
         chunk = max((c for c in chunks if config.length >= c * ENOUGH_CHUNKS[kind]), default=64)
+        if config.variant == "tuned":
+            values = shipped(self.name, device, length=config.length)
+            largest = 1 << device.max_group_size.bit_length() - 1
+            return values | {"chunk": chunk, "group_size": min(values["group_size"], largest)}
         return {"chunk": chunk, "group_size": 32 if kind == "cpu" else 128}
 
     def objection(self, config: Config, device: Device) -> str | None:
         if config.chunk % SLICES:
             return f"chunk={config.chunk} cannot be used: give a multiple of {SLICES}."
+        if config.ring_lanes not in RING_LANES:
+            return f"ring_lanes={config.ring_lanes} cannot be used: give 1, 2, 4, 8 or 16."
         if _groups(config) > MAX_GROUPS:
-            return f"chunk={config.chunk} needs over {MAX_GROUPS:,} work-groups: give a longer one."
+            knob = "ring_blocks" if config.variant == "tuned" else "chunk"
+            return (
+                f"{knob}={config[knob]} needs over {MAX_GROUPS:,} work-groups: give a longer one."
+            )
         return group_size_objection(config.group_size, device)
 
     def program(self, config: Config, device: Device) -> Program:
-        return Program(kernel_source("crc/baseline.cl"), {"GROUP_SIZE": config.group_size})
+        defines = {"GROUP_SIZE": config.group_size}
+        if config.variant == "tuned":
+            return Program(kernel_source("crc/tuned.cl"), defines | {"LANES": config.ring_lanes})
+        return Program(kernel_source("crc/baseline.cl"), defines)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
+        if config.variant == "tuned":
+            arrays = {"ending": _ending(config, inputs["data"]), **_folding_constants(config)}
+        else:
+            arrays = {
+                "tables": polynomials.slicing_tables(),
+                "powers": polynomials.squared_powers(),
+            }
         return {
             "message": In(inputs["data"] if config.length else np.zeros(1, np.uint8)),
-            "tables": In(_tables()),
-            "powers": In(_powers()),
+            **{name: In(array) for name, array in arrays.items()},
             "partial": Scratch(np.empty(_groups(config), np.uint32)),
             "crc": Out(np.empty(1, np.uint32)),
         }
@@ -98,6 +143,12 @@ class Crc(Application):
     def solve(self, ctx: Context) -> None:
         config, b = ctx.config, ctx.buffers
         groups, size = _groups(config), config.group_size
+        if config.variant == "tuned":
+            arrays = b.message, b.ending, b.tables, b.column_weights, b.group_weights, b.partial
+            last = np.uint64(_last_block(config))
+            ctx.launch("fold", groups * size, size, *arrays, last, config.ring_blocks)
+            ctx.launch("join", size, size, b.partial, b.group_weights, b.crc, groups)
+            return
         sizes = np.uint64(config.length), config.chunk
         ctx.launch("divide", groups * size, size, b.message, b.tables, b.powers, b.partial, *sizes)
         ctx.launch("combine", size, size, b.partial, b.crc, groups)
@@ -107,7 +158,40 @@ class Crc(Application):
 
 
 def _groups(config: Config) -> int:
+    if config.variant == "tuned":
+        return _last_block(config) // config.ring_blocks + 1
     return max(1, -(-config.length // (config.chunk * config.group_size)))
+
+
+def _row_words(config: Config) -> int:
+    return config.group_size * config.ring_lanes
+
+
+def _block_bytes(config: Config) -> int:
+    return 4 * RING_ROWS * _row_words(config)
+
+
+def _last_block(config: Config) -> int:
+    return max(0, config.length - 1) // _block_bytes(config)
+
+
+def _ending(config: Config, data: np.ndarray) -> np.ndarray:
+    rest = data[_last_block(config) * _block_bytes(config) :]
+    return np.pad(rest, (0, _block_bytes(config) - rest.size))
+
+
+def _folding_constants(config: Config) -> dict[str, np.ndarray]:
+    """They depend on the message's length alone. The kernel's header says what each holds."""
+    bits, block_bits, groups = 8 * config.length, 8 * _block_bytes(config), _groups(config)
+    share = config.ring_blocks * block_bits
+    full = polynomials.falling_powers(groups - 1, share, bits - (groups - 1) * share)
+    padding = (_last_block(config) + 1) * block_bits - bits
+    others = np.array([polynomials.x_to_the(-padding), polynomials.x_to_the(bits)], np.uint32)
+    return {
+        "tables": polynomials.multiplying_tables(32 * _row_words(config)),
+        "column_weights": polynomials.falling_powers(_row_words(config), 32, 32),
+        "group_weights": np.concatenate([full, others]),
+    }
 
 
 def _message(value: Any) -> np.ndarray:
@@ -122,31 +206,3 @@ def _message(value: Any) -> np.ndarray:
     raise GpubenchError(
         f"data must be bytes, an array of numbers or a file's path, not {type(value).__name__}."
     )
-
-
-def _times_x(polynomial: Any) -> Any:
-    return (polynomial >> 1) ^ (polynomial & 1) * POLYNOMIAL
-
-
-@functools.cache
-def _tables() -> np.ndarray:
-    tables = np.empty((SLICES, 256), np.uint32)
-    remainders = np.arange(256, dtype=np.uint32)
-    for table in tables:
-        for _ in range(8):
-            remainders = _times_x(remainders)
-        table[:] = remainders
-    return tables
-
-
-@functools.cache
-def _powers() -> np.ndarray:
-    """x^8, squared again and again."""
-    powers = [1 << (31 - 8)]
-    while len(powers) < POWERS:
-        square, shifted = 0, powers[-1]
-        for bit in reversed(range(32)):
-            square ^= shifted * (powers[-1] >> bit & 1)
-            shifted = _times_x(shifted)
-        powers.append(square)
-    return np.array(powers, np.uint32)

@@ -7,8 +7,9 @@ import numpy as np
 
 from gpubench.applications.readers.arrays import read_array
 from gpubench.applications.readers.files import is_path
-from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
-from gpubench.model.arguments import Buffer, In, Out
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Expected, Inputs, Outputs
+from gpubench.model.arguments import Buffer, In, Out, Scratch
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
@@ -25,10 +26,14 @@ MOST_NONZEROS = 2**31 - 1
 ROUNDOFF = 2.0**-24
 # Beyond this length, the bound for a sum in any order is too wide to catch a fault.
 LONG_ROW = 1024
+WARP = 32
+ROWS_PER_CUTTER = 4
+# Rows and entries for a work-item that works alone: enough to dwarf the search for its first row.
+RUN_STEPS = 16384
 NONZEROS_PER_CORE_SECOND = 3e8  # measured roughly, for estimates only
 
 
-class Csr(Application):
+class Csr(Tuned):
     name = "csr"
     dwarf = "sparse linear algebra"
     description = "sparse matrix-vector product"
@@ -47,7 +52,27 @@ class Csr(Application):
         Parameter(
             "group_size", "work-items in a group", tuning=True, values=(32, 64, 128, 256, 512)
         ),
+        Parameter(
+            "tile_warps",
+            "32s of work-items that share a tile; 0 gives each work-item whole rows",
+            default=4,
+            tuning=True,
+            values=(0, 2, 4, 8, 16),
+            minimum=0,
+            maximum=32,
+        ),
+        Parameter(
+            "tile_depth",
+            "entries of a tile for each work-item",
+            default=8,
+            tuning=True,
+            values=(2, 4, 8, 16),
+            minimum=2,
+            maximum=32,
+        ),
     )
+    variants = ("baseline", "tuned")
+    knobs = {"baseline": ("group_size",), "tuned": ("tile_warps", "tile_depth")}
     presets = {
         "tiny": {"n": 736, "per_row": 4.0},
         "small": {"n": 2416, "per_row": 12.0},
@@ -95,13 +120,18 @@ class Csr(Application):
         return Counts(2 * nonzeros, read, 4 * problem.n)
 
     def footprint(self, config: Config) -> int:
-        return 8 * _nonzeros(config) + 8 * config.n + 4 * _columns(config) + 4
+        cuts = _tiles(config, _nonzeros(config)) + 1 if _is_tiled(config) else 0
+        return 8 * _nonzeros(config) + 8 * config.n + 4 * _columns(config) + 4 + 4 * cuts
 
     def core_seconds(self, config: Config) -> float:
         return (_nonzeros(config) + config.n) / NONZEROS_PER_CORE_SECOND
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        return {"group_size": min(128 if device.kind == "gpu" else 64, device.max_group_size)}
+        values = shipped(self.name, device, nonzeros=_nonzeros(config))
+        return values | {
+            "group_size": min(128 if device.kind == "gpu" else 64, device.max_group_size),
+            "tile_warps": min(values["tile_warps"], device.max_group_size // WARP),
+        }
 
     def objection(self, config: Config, device: Device) -> str | None:
         if (nonzeros := _nonzeros(config)) > MOST_NONZEROS:
@@ -109,26 +139,80 @@ class Csr(Application):
                 f"{nonzeros:,} nonzeros are more than 32-bit indices reach ({MOST_NONZEROS:,}). "
                 "Lower n or per_row."
             )
-        return group_objection((config.group_size,), device)
+        if config.variant != "tuned":
+            return group_objection((config.group_size,), device)
+        # The products with their padding, and a word for each work-item to exchange sums.
+        need = 4 * config.tile_warps * ((WARP + 1) * config.tile_depth + WARP)
+        if need > device.local_memory:
+            return (
+                f"A tile needs {need:,} bytes of local memory, and the device has "
+                f"{device.local_memory:,}. Lower tile_warps or tile_depth."
+            )
+        return group_objection((WARP * config.tile_warps,), device)
 
     def program(self, config: Config, device: Device) -> Program:
-        return Program(kernel_source("csr/baseline.cl"))
+        if config.variant != "tuned":
+            return Program(kernel_source("csr/baseline.cl"))
+        defines = {"STEPS": _steps(config)}
+        if not _is_tiled(config):
+            return Program(kernel_source("csr/runs.cl"), defines)
+        defines |= {
+            "GROUP_SIZE": WARP * config.tile_warps,
+            "DEPTH": config.tile_depth,
+            "ROWS_PER_CUTTER": ROWS_PER_CUTTER,
+            "USE_PTX": "ptx" in device.features,
+        }
+        source = kernel_source("support/warps.cl", "support/read_once.cl", "csr/tiles.cl")
+        return Program(source, defines)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
         matrix = inputs["matrix"]
-        return {
+        buffers = {
             "offsets": In(matrix.indptr),
             "columns": In(matrix.indices),
             "values": In(matrix.data),
             "x": In(inputs["x"]),
             "y": Out(np.empty(config.n, np.float32)),
         }
+        if _is_tiled(config):
+            buffers["first_rows"] = Scratch(np.empty(_tiles(config, matrix.nnz) + 1, np.int32))
+        return buffers
 
     def solve(self, ctx: Context) -> None:
-        n, b = ctx.config.n, ctx.buffers
-        ctx.launch(
-            "multiply", n, ctx.config.group_size, b.offsets, b.columns, b.values, b.x, b.y, n
-        )
+        config, n, b = ctx.config, ctx.config.n, ctx.buffers
+        nonzeros, operands = int(ctx.inputs["matrix"].nnz), (b.offsets, b.columns, b.values, b.x)
+        if config.variant != "tuned":
+            ctx.launch("multiply", n, config.group_size, *operands, b.y, n)
+        elif _is_tiled(config):
+            group = WARP * config.tile_warps
+            items = _tiles(config, nonzeros) * group
+            ctx.launch(
+                "cut_tiles",
+                n // ROWS_PER_CUTTER + 1,
+                group,
+                b.offsets,
+                b.first_rows,
+                b.y,
+                np.uint32(n),
+            )
+            ctx.launch(
+                "multiply_tiles", items, group, *operands, b.first_rows, b.y, np.uint32(nonzeros)
+            )
+        else:
+            ctx.launch("multiply_runs", _tiles(config, nonzeros), 1, *operands, b.y, n)
+
+
+def _is_tiled(config: Config) -> bool:
+    return config.variant == "tuned" and config.tile_warps > 0
+
+
+def _steps(config: Config) -> int:
+    """Rows and entries in a tile, which leaves room to start its loads at a cache line."""
+    return WARP * (config.tile_warps * config.tile_depth - 1) if config.tile_warps else RUN_STEPS
+
+
+def _tiles(config: Config, nonzeros: int) -> int:
+    return (config.n + nonzeros) // _steps(config) + 1
 
 
 def _columns(problem: Config) -> int:

@@ -11,6 +11,8 @@ APP = gb.apps()["bfs"]
 HEADER = "%%MatrixMarket matrix coordinate"
 # The nodes' edges are out of order, one is repeated, and the source is 3.
 OPENDWARFS = "4\n2 2\n0 1\n1 1\n4 1\n\n3\n\n5\n0 7\n1 2\n2 9\n2 4\n0 1\n"
+AWKWARD = {"n": [1, 2, 521, 9001], "degree": [0, 1.5, 6]}
+AS_ON_A_GPU = {"group_size": 48, "group_nodes": 2080, "levels_per_read": 3}
 
 
 def levels(graph):
@@ -22,8 +24,20 @@ def scipy_levels(graph):
     return np.where(np.isinf(distances), -1, distances).tolist()
 
 
-def test_awkward_sizes_and_disconnected_graphs_are_right():
-    assert_all_verified(gb.run(APP, {"n": [1, 2, 521], "degree": [0, 1.5, 6]}, protocol=QUICK))
+@pytest.mark.parametrize("way", [{"variant": "baseline"}, {"variant": "tuned"}, AS_ON_A_GPU])
+def test_awkward_sizes_and_disconnected_graphs_are_right(way):
+    assert_all_verified(gb.run(APP, AWKWARD | way, protocol=QUICK))
+
+
+@pytest.mark.gpu
+def test_awkward_sizes_are_right_on_a_gpu():
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    assert_all_verified(gb.run(APP, AWKWARD | {"n": [1, 521, 70_001]}, device=gpus, protocol=QUICK))
+
+
+def test_a_share_of_nodes_that_splits_a_word_is_refused():
+    with pytest.raises(gb.GpubenchError, match=r"group_nodes=48 .* multiple of 32"):
+        gb.compute(APP, {"group_nodes": 48})
 
 
 @pytest.mark.parametrize("degree", [1.8, 6])
@@ -58,7 +72,7 @@ def test_only_the_edges_of_reachable_nodes_count(tmp_path):
     ds = gb.run(APP, inputs={"graph": tmp_path / "graph.txt"}, protocol=QUICK)
     assert (ds.operations, ds.bytes_read, ds.bytes_written) == (4, 32, 16)
     assert ds.edge_rate == 4 / ds.time
-    assert ds.footprint == APP.footprint(Config(n=4, degree=1.25))
+    assert ds.footprint == APP.footprint(Config(n=4, degree=1.25, variant="tuned"))
 
 
 @pytest.mark.parametrize(
@@ -99,8 +113,9 @@ def test_too_many_edges_for_the_indices_are_refused():
 
 
 def test_a_broken_kernel_is_caught():
-    assert_caught(APP, "edge < end;", "edge < end - 1;")
+    assert_caught(APP, "edge + k >= first", "edge + k > first")
 
 
-def test_the_kernels_stay_in_bounds_and_do_not_race():
-    assert oclgrind_log(APP, {"n": 307}) == ""
+@pytest.mark.parametrize("way", [{"variant": "baseline"}, {"group_size": 32, "group_nodes": 96}])
+def test_the_kernels_stay_in_bounds_and_do_not_race(way):
+    assert oclgrind_log(APP, {"n": 307} | way) == ""

@@ -8,6 +8,7 @@ from gpubench.applications.support import euler, meshes
 from gpubench.model.parameter import Config
 
 APP = gb.apps()["cfd"]
+AWKWARD = {"n": [1, 7, 1009], "iterations": [1, 30], "variant": ["baseline", "tuned"]}
 # Two cells that meet across x. Each has two walls, and far field on its remaining face.
 OPENDWARFS = """2
 0.25  2  1 0 0   0 0 -1 0   0 0 0 -1   -1 -1 1 1
@@ -37,7 +38,13 @@ def solved(**inputs):
 
 
 def test_any_number_of_cells_is_right_over_one_step_or_many():
-    assert_all_verified(gb.run(APP, {"n": [1, 7, 1009], "iterations": [1, 30]}, protocol=QUICK))
+    assert_all_verified(gb.run(APP, AWKWARD, protocol=QUICK))
+
+
+@pytest.mark.gpu
+def test_any_number_of_cells_is_right_on_a_gpu():
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    assert_all_verified(gb.run(APP, AWKWARD | {"variant": "tuned"}, device=gpus, protocol=QUICK))
 
 
 @pytest.mark.parametrize("n", [1, 7, 128, 1009])
@@ -102,7 +109,7 @@ def test_the_tolerance_is_a_small_part_of_the_update():
 def test_the_counts_follow_the_kinds_of_face():
     ds = gb.run(APP, {"iterations": 2}, inputs={"mesh": PAIR}, protocol=QUICK)
     assert ds.operations == 2 * 2 * (3 * (28 + 73 + 49 + 2 * 6) + 3)
-    assert ds.footprint == APP.footprint(Config(n=2))
+    assert ds.footprint == APP.footprint(Config(n=2, iterations=2, variant="tuned"))
     assert ds.update_rate == 4 / ds.time
 
 
@@ -157,9 +164,9 @@ def test_unusable_arrays_are_explained(inputs, message):
     ],
 )
 def test_a_slightly_wrong_update_is_caught(right, broken):
-    assert_caught(APP, right, broken)
+    assert_caught(APP, right, broken, {"problem_size": "tiny", "variant": "baseline"})
 
 
-@pytest.mark.parametrize("group_size", [64, 128])
-def test_the_kernels_stay_in_bounds_and_do_not_race(group_size):
-    assert oclgrind_log(APP, {"n": 139, "iterations": 2, "group_size": group_size}) == ""
+@pytest.mark.parametrize("variant", APP.variants)
+def test_the_kernels_stay_in_bounds_and_do_not_race(variant):
+    assert oclgrind_log(APP, {"n": 139, "iterations": 2, "variant": variant}) == ""

@@ -5,6 +5,8 @@ import pytest
 from support import QUICK, assert_all_verified, assert_caught, oclgrind_log
 
 import gpubench as gb
+from gpubench.applications.support.crc_polynomials import ONE, product, x_to_the
+from gpubench.model.parameter import Config
 
 
 def crc(data):
@@ -18,6 +20,34 @@ def test_the_standard_check_value_comes_out():
 def test_any_length_is_right_around_words_chunks_and_groups():
     lengths = [0, 1, 7, 8, 63, 65, 2047, 2048, 2049, 100_003]
     assert_all_verified(gb.run("crc", {"length": lengths, "chunk": [24, 64]}, protocol=QUICK))
+
+
+@pytest.mark.parametrize(("group_size", "ring_lanes"), [(1, 8), (4, 2)])
+def test_any_length_is_right_around_the_blocks_that_are_folded(group_size, ring_lanes):
+    lengths = [0, 1, 1023, 1024, 1025, 3072, 3073, 100_003]
+    shape = {"group_size": group_size, "ring_lanes": ring_lanes, "ring_blocks": [1, 3]}
+    assert_all_verified(gb.run("crc", {"length": lengths} | shape, protocol=QUICK))
+
+
+@pytest.mark.gpu
+def test_any_length_is_right_on_a_gpu():
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    lengths = [0, 1, 16_384, 16_385, 5_000_003]
+    assert_all_verified(gb.run("crc", {"length": lengths}, device=gpus, protocol=QUICK))
+
+
+def test_powers_of_x_may_be_negative_or_pass_the_period():
+    assert product(x_to_the(-5), x_to_the(5)) == ONE
+    power = x_to_the(1)
+    for _ in range(43):
+        power = product(power, power)
+    assert power == x_to_the(1 << 43)
+
+
+def test_asking_for_a_chunk_selects_the_baseline():
+    app, device = gb.apps()["crc"], gb.devices()[0]
+    assert app.default_variant(Config(chunk=64), device) == "baseline"
+    assert app.default_variant(Config(group_size=64), device) == "tuned"
 
 
 @pytest.mark.parametrize("content", [b"", b"\0" * 5000, b"\xef\xbb\xbfany\r\nfile\xff"])
@@ -35,7 +65,12 @@ def test_what_is_no_message_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("params", "message"), [({"chunk": 12}, "multiple of 8"), ({"group_size": 48}, "power of two")]
+    ("params", "message"),
+    [
+        ({"chunk": 12}, "multiple of 8"),
+        ({"group_size": 48}, "power of two"),
+        ({"ring_lanes": 3}, "1, 2, 4, 8 or 16"),
+    ],
 )
 def test_a_shape_that_the_kernel_cannot_take_is_refused(params, message):
     with pytest.raises(gb.GpubenchError, match=message):
@@ -43,9 +78,9 @@ def test_a_shape_that_the_kernel_cannot_take_is_refused(params, message):
 
 
 def test_a_broken_kernel_is_caught():
-    assert_caught("crc", "nbytes - group_end, powers", "0 * group_end, powers", {"length": 9001})
+    assert_caught("crc", "block < end;", "block < end - 1;", {"length": 9001})
 
 
-@pytest.mark.parametrize("group_size", [32, 128])
-def test_the_kernels_stay_in_bounds_and_do_not_race(group_size):
-    assert oclgrind_log("crc", {"length": 8203, "chunk": 64, "group_size": group_size}) == ""
+@pytest.mark.parametrize("way", [{"chunk": 64}, {"ring_lanes": 1, "ring_blocks": 2}])
+def test_the_kernels_stay_in_bounds_and_do_not_race(way):
+    assert oclgrind_log("crc", {"length": 8203, "group_size": 16} | way) == ""

@@ -1,3 +1,4 @@
+import dataclasses
 import gzip
 
 import numpy as np
@@ -6,12 +7,17 @@ import scipy.sparse
 from support import QUICK, assert_all_verified, assert_caught, oclgrind_log
 
 import gpubench as gb
+from gpubench.applications.support.sparse_matrices import random_matrix
 from gpubench.model.parameter import Config
 
 APP = gb.apps()["csr"]
 HEADER = "%%MatrixMarket matrix coordinate"
 OPENDWARFS = "1\n\n2\n3\n3\n500000\n50.0\n1.5\n0.5\n0 2 3 \n2 0 1 \n2.5 1.0 -3.0 \n\n"
 X = [1, 10, 100]
+AWKWARD = {"n": [1, 131], "per_row": [0, 2.5, 500], "row_lengths": ["even", "power_law"]}
+BASELINE = {"variant": "baseline"}
+RUNS = {"tile_warps": 0}
+TILES = {"tile_warps": 2, "tile_depth": 2}  # 96 steps
 
 
 def product(matrix, x):
@@ -23,16 +29,35 @@ def generated(n, per_row, row_lengths):
     return problem, APP.make_inputs(problem, np.random.default_rng(0))
 
 
-def test_awkward_sizes_are_right_with_either_kind_of_row():
-    params = {"n": [1, 131], "per_row": [0, 2.5, 500], "row_lengths": ["even", "power_law"]}
-    assert_all_verified(gb.run(APP, params, protocol=QUICK))
+def ragged():
+    """Rows that end on, before and after the ends of tiles, and tiles with no entry or no row."""
+    lengths = np.array([95, 95, 96, 0, 93, 94, *[0] * 300, 1500, 1, 191, *[1] * 200, *[0] * 99])
+    return {"matrix": random_matrix(lengths, 2000, np.random.default_rng(0))}
+
+
+@pytest.mark.parametrize("way", [BASELINE, RUNS, TILES])
+def test_awkward_sizes_are_right_with_either_kind_of_row(way):
+    assert_all_verified(gb.run(APP, AWKWARD | way, protocol=QUICK))
+
+
+@pytest.mark.gpu
+def test_awkward_sizes_are_right_on_a_gpu():
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    assert_all_verified(gb.run(APP, AWKWARD | {"n": [1, 2003]}, device=gpus, protocol=QUICK))
+    assert_all_verified(gb.run(APP, TILES, inputs=ragged(), device=gpus, protocol=QUICK))
+
+
+def test_a_tile_that_overflows_local_memory_is_refused():
+    small = dataclasses.replace(gb.devices()[0], local_memory=32768)
+    config = Config(n=9, columns=0, per_row=1, variant="tuned", tile_warps=8, tile_depth=32)
+    assert "34,816 bytes of local memory" in APP.objection(config, small)
 
 
 def test_tiny_has_opendwarfs_size_and_the_documented_counts():
-    ds = gb.run(APP, {"problem_size": "tiny"}, protocol=QUICK)
+    ds = gb.run(APP, {"problem_size": "tiny"} | RUNS, protocol=QUICK)
     assert ds.operations == 2 * 2944
     assert ds.footprint == ds.bytes_read + ds.bytes_written == 8 * 2944 + 12 * 736 + 4
-    assert ds.footprint == APP.footprint(Config(n=736, columns=0, per_row=4))
+    assert ds.footprint == APP.footprint(Config(n=736, columns=0, per_row=4, **BASELINE))
 
 
 def test_power_law_rows_share_the_same_nonzeros_unevenly():
@@ -121,15 +146,14 @@ def test_unusable_requests_are_explained():
 
 
 def test_a_broken_kernel_is_caught():
-    assert_caught(APP, "x[columns[entry]]", "x[columns[entry]] * 1.00001f")
+    assert_caught(APP, "y[row] = sum;", "y[row] = sum * 1.00001f;")
 
 
 def test_a_fault_in_only_the_longest_rows_is_caught():
     params = {"n": 20_000, "per_row": 30, "row_lengths": "power_law"}
-    assert_caught(APP, "entry < end;", "entry < min(end, offsets[row] + 8192);", params)
+    assert_caught(APP, "entry < end;", "entry < min(end, offsets[row] + 8192);", params | BASELINE)
 
 
-@pytest.mark.parametrize("group_size", [64, 128])
-def test_the_kernel_stays_in_bounds_and_does_not_race(group_size):
-    params = {"n": 131, "per_row": 3, "row_lengths": "power_law", "group_size": group_size}
-    assert oclgrind_log(APP, params) == ""
+@pytest.mark.parametrize("way", [BASELINE, RUNS, TILES])
+def test_the_kernels_stay_in_bounds_and_do_not_race(way):
+    assert oclgrind_log(APP, way, ragged()) == ""
