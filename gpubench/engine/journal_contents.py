@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from gpubench.applications.catalogue import bundled
-from gpubench.engine.journal import read_journal
+from gpubench.engine.journal import Entry, read_journal
 from gpubench.engine.metrics import find_metric, known_metrics
 from gpubench.model.errors import GpubenchError
 from gpubench.model.labels import NOT_APPLICABLE
@@ -16,15 +16,12 @@ from gpubench.model.metric import Metric
 from gpubench.model.protocol import Protocol
 from gpubench.model.record import Record
 from gpubench.results.assembly import outcomes
-from gpubench.results.imported import ABSENT, Columns, Extra, imported
+from gpubench.results.imported import ABSENT, Columns, Extra, caution, imported
 
 
 def journal_dataset(path: str | os.PathLike[str]) -> xr.Dataset:
     """A trial for each stored measurement, in the order taken."""
-    entries = read_journal(path)
-    if not entries:
-        raise GpubenchError(f"The journal {path} holds no point yet.")
-    places, records = zip(*entries, strict=True)
+    places, records = zip(*_entries(path), strict=True)
     identity = {name: [place.pop(name) for place in places] for name in ("app", "device", "repeat")}
     identity["cache"] = [Protocol.from_json(record.protocol).cache for record in records]
     names = dict.fromkeys(name for place in places for name in place)
@@ -44,6 +41,22 @@ def journal_dataset(path: str | os.PathLike[str]) -> xr.Dataset:
         time_name="device time",
     )
     return imported(columns)
+
+
+def _entries(path: str | os.PathLike[str]) -> list[Entry]:
+    found = read_journal(path)
+    is_damaged = found.lost or found.has_gaps
+    if not found.entries:
+        state = "is damaged, and no point can be read" if is_damaged else "holds no point yet"
+        raise GpubenchError(f"The journal {path} {state}.")
+    if is_damaged:
+        lost = "an unknown number" if found.has_gaps else f"{found.lost:,}"
+        how = "in a new journal" if found.has_gaps else "with this journal, to measure them again"
+        caution(
+            f"The journal {path} is damaged: {len(found.entries):,} of its points were read, and "
+            f"{lost} left out. Repeat the call {how}."
+        )
+    return found.entries
 
 
 def _value(place: Mapping[str, Any], name: str) -> Any:

@@ -1,17 +1,22 @@
 """One measurement at a time on a physical device, across threads and processes."""
 
+import atexit
 import fcntl
 import os
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gpubench.engine import unforked
 from gpubench.engine.environment import IN_WORKER
 from gpubench.engine.process import Cancelled
+from gpubench.model.errors import GpubenchError
 
 RETRY_SECONDS = 0.05
+
+_used: set[Path] = set()
 
 
 @contextmanager
@@ -23,16 +28,51 @@ def holding(physical: str, stop: threading.Event, *, shared: bool = False) -> It
     if IN_WORKER in os.environ:  # a reference that calls gpubench: its supervisor holds the lock
         yield
         return
-    descriptor = _open(Path(tempfile.gettempdir(), f"gpubench-{physical}.lock"))
+    path = Path(tempfile.gettempdir(), f"gpubench-{physical}.lock")
+    _used.add(path)
+    while True:
+        with _trying(path, fcntl.LOCK_SH if shared else fcntl.LOCK_EX) as is_ours:
+            if is_ours:
+                yield
+                return
+        if stop.wait(RETRY_SECONDS):
+            raise Cancelled
+
+
+@atexit.register
+def _remove_files() -> None:
+    """Those that no one holds. Whoever comes next makes a new one."""
+    for path in list(_used):
+        with suppress(GpubenchError, OSError), _trying(path, fcntl.LOCK_EX) as is_ours:
+            if is_ours:
+                path.unlink()
+
+
+@contextmanager
+def _trying(path: Path, mode: int) -> Iterator[bool]:
     try:
-        while not _acquired(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
-            if stop.wait(RETRY_SECONDS):
-                raise Cancelled
-        yield
+        descriptor = _open(path)
+    except OSError as error:
+        raise GpubenchError(
+            f"Cannot make the device's lock {path}: {error.strerror}. Free some space there, or "
+            "set TMPDIR to another folder."
+        ) from error
+    unforked.withhold(descriptor)
+    try:
+        yield _acquired(descriptor, mode) and _is_still_at(path, descriptor)
     finally:
-        # Explicitly, since a process forked meanwhile shares the descriptor.
+        # Explicitly, since a process that is being started shares the descriptor.
         fcntl.flock(descriptor, fcntl.LOCK_UN)
+        unforked.forget(descriptor)
         os.close(descriptor)
+
+
+def _is_still_at(path: Path, descriptor: int) -> bool:
+    """A file that was removed since it was opened keeps no one out."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False
 
 
 def _open(path: Path) -> int:
@@ -41,8 +81,9 @@ def _open(path: Path) -> int:
     try:
         return os.open(path, flags)
     except FileNotFoundError:
-        descriptor = os.open(path, flags | os.O_CREAT)
-        os.fchmod(descriptor, 0o444)
+        descriptor = os.open(path, flags | os.O_CREAT, 0o444)
+        with suppress(PermissionError):  # another user made it meanwhile
+            os.fchmod(descriptor, 0o444)
         return descriptor
 
 

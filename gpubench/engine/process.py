@@ -10,18 +10,24 @@ import sys
 import tempfile
 import threading
 import uuid
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from multiprocessing import Pipe
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import cloudpickle
 
+from gpubench.engine import unforked
+from gpubench.engine.build_room import check_room, pocl_cache
 from gpubench.engine.environment import surroundings
 from gpubench.measure import family
 from gpubench.measure.child import how_it_ended
 from gpubench.measure.phase import LAYOUT, Phase, PhaseClock
 from gpubench.measure.seat import ANYWHERE, Seat
+from gpubench.model.device import Device
+from gpubench.model.errors import GpubenchError
 from gpubench.model.status import PointError, Status
 
 POLL_SECONDS = 0.1
@@ -29,6 +35,9 @@ KEPT_OUTPUT_BYTES = 2000
 KEPT_REFERENCE_BYTES = 2 << 30
 # A killed GPU process can sit in its driver for a while; Stop does not wait for that.
 REAP_SECONDS = 1.0
+# How a worker died decides whether its point is to blame, so that is worth a longer wait.
+VERDICT_SECONDS = 20.0
+COMPILING = (Phase.START, Phase.BUILD, Phase.FIRST_LAUNCH)
 OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -59,6 +68,17 @@ class Supervision:
             self.held -= len(self.references.pop(next(iter(self.references))))
 
 
+def _shared_memory() -> IO[bytes]:
+    """Never a file with a hole: on a full disk, writing to its mapping would kill this process."""
+    if hasattr(os, "memfd_create"):
+        file: IO[bytes] = os.fdopen(os.memfd_create("gpubench"), "r+b")
+    else:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+    file.write(bytes(LAYOUT.size))
+    file.flush()
+    return file
+
+
 class Worker:
     """A fresh interpreter in its own process group, so that an interrupt reaches only us."""
 
@@ -69,8 +89,7 @@ class Worker:
         variables = seat.variables() | ({family.MARK: self._mark} if self._mark else {})
         self._pipe, theirs = Pipe()
         lifeline, self._lifeline = Pipe(duplex=False)
-        with theirs, lifeline, tempfile.TemporaryFile() as shared:
-            shared.truncate(LAYOUT.size)
+        with theirs, lifeline, _shared_memory() as shared:
             self._clock = PhaseClock(shared.fileno())
             descriptors = (theirs.fileno(), lifeline.fileno(), shared.fileno())
             self._process = subprocess.Popen(
@@ -89,6 +108,11 @@ class Worker:
         self._selector.register(self._pipe, selectors.EVENT_READ)
         self._selector.register(self._printed, selectors.EVENT_READ)
         self._output = b""
+        self._seat = seat
+        self._is_pocl = False
+        unforked.withhold(self._lifeline.fileno())
+        # Also if the worker is dropped without being closed.
+        self._forget_lifeline = weakref.finalize(self, unforked.forget, self._lifeline.fileno())
 
     @property
     def alive(self) -> bool:
@@ -104,12 +128,13 @@ class Worker:
         """Have the worker run one of its `Requests`. `limits` gives the seconds for each phase."""
         request = cloudpickle.dumps((method, arguments))
         self._output = b""
+        self._is_pocl |= any(type(a) is Device and a.driver.startswith("PoCL") for a in arguments)
         self._clock.enter(Phase.START)
         try:
             self._pipe.send_bytes(request)
             kind, content = self._await_reply(supervision, limits or {})
         except (EOFError, OSError):
-            raise self._death() from None
+            raise self._death(supervision.stop) from None
         except BaseException:
             self.close()
             raise
@@ -118,7 +143,20 @@ class Worker:
         status, message, tainted = content
         if tainted:
             self.close()
+        if status is Status.BUILD_FAILED:
+            self._check_room()
         raise PointError(status, message)
+
+    def _check_room(self) -> None:
+        """A full disk ends the run, or every point would be recorded as failing to build."""
+        try:
+            if self._seat.folder:
+                check_room(Path(self._seat.folder), "TMPDIR")
+            elif self._is_pocl and not self._seat.tenant:
+                check_room(pocl_cache(self.surroundings[0]), "POCL_CACHE_DIR")
+        except GpubenchError:
+            self.close()
+            raise
 
     def _await_reply(
         self, supervision: Supervision, limits: Mapping[Phase, float]
@@ -159,18 +197,31 @@ class Worker:
             chunk = os.read(self._printed.fileno(), 1 << 16)
             self._output = (self._output + chunk)[-KEPT_OUTPUT_BYTES:]
 
-    def _death(self) -> PointError:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(REAP_SECONDS)
+    def _exit_code(self, stop: threading.Event) -> int | None:
+        """None if it lives on without its pipe."""
+        for _ in range(round(VERDICT_SECONDS / POLL_SECONDS)):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return self._process.wait(POLL_SECONDS)
+            if stop.is_set():
+                self.close()
+                raise Cancelled
+        return None
+
+    def _death(self, stop: threading.Event) -> PointError:
+        code = self._exit_code(stop)
         self._keep_output()
         phase, _ = self._clock.read()
         self.close()
-        code = self._process.returncode or 0
         printed = self._output.decode(errors="replace").strip()
-        message = f"The worker {how_it_ended(code)} while {phase}."
+        ending = "stopped answering" if code is None else how_it_ended(code)
+        message = f"The worker {ending} while {phase}."
         message += f" It printed:\n{printed}" if printed else ""
         status = Status.BUILD_FAILED if phase is Phase.BUILD else Status.CRASHED
-        return (Killed if -code in OUTSIDE_SIGNALS else PointError)(status, message)
+        if code and -code in OUTSIDE_SIGNALS:
+            return Killed(status, message)
+        if phase in COMPILING:
+            self._check_room()
+        return PointError(status, message)
 
     def kill(self) -> None:
         """End the worker and whatever it started, such as a linker."""
@@ -190,5 +241,6 @@ class Worker:
             self._process.wait(REAP_SECONDS)
         except subprocess.TimeoutExpired:
             threading.Thread(target=self._process.wait, daemon=True).start()
+        self._forget_lifeline()
         for resource in (self._selector, self._pipe, self._lifeline, self._printed, self._clock):
             resource.close()

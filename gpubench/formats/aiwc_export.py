@@ -15,6 +15,7 @@ import xarray as xr
 
 from gpubench.formats.aiwc_rows import ESTIMATED_ROW, IN_PERCENT, ROWS_2021, TRANSFERS
 from gpubench.formats.exports.points import Row, rows_of
+from gpubench.model.atomic import create_whole
 from gpubench.model.errors import GpubenchError
 from gpubench.results.imported import caution
 from gpubench.results.launches import characterised
@@ -82,16 +83,14 @@ def _plain(name: Any) -> str:
 
 def _created(path: Path, point: Row, launches: Launches) -> bool:
     """False if the name is taken, even by a process that is exporting at the same time."""
+    if path.exists():
+        return False
+    archive = io.BytesIO()
+    _write(archive, point, launches)
     try:
-        file = path.open("xb")
+        create_whole(path, archive.getvalue())
     except FileExistsError:
         return False
-    try:
-        with file:
-            _write(file, point, launches)
-    except BaseException:
-        path.unlink()
-        raise
     return True
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from gpubench.model.atomic import replacing
+from gpubench.model.atomic import write_whole
 from gpubench.model.errors import GpubenchError
 
 # 1: variables as they are, and the manifest described above.
@@ -40,12 +40,18 @@ def write_netcdf(ds: xr.Dataset, path: str | os.PathLike[str]) -> None:
     manifest = json.dumps(_tagged({"attrs": ds.attrs, "variables": described}))
     file = xr.Dataset(stored, attrs={VERSION_KEY: FORMAT_VERSION, MANIFEST_KEY: manifest})
     file = file.set_coords([aliases[name] for name in ds.coords])
-    large = (n for n, v in stored.items() if v.dtype.kind in "fiu" and v.size >= COMPRESSED_FROM)
-    encoding = {name: {"zlib": True, "complevel": 1, "shuffle": True} for name in large}
+    encoding = {name: _encoding(variable) for name, variable in stored.items()}
     # Built in memory: HDF5 does not survive a full disk, and Python's own write does.
-    content = file.to_netcdf(engine="h5netcdf", encoding=encoding)
-    with replacing(path) as draft:
-        draft.write_bytes(content)
+    write_whole(path, file.to_netcdf(engine="h5netcdf", encoding=encoding))
+
+
+def _encoding(variable: xr.Variable) -> dict[str, Any]:
+    """Arrays of numbers get a checksum, which zlib has anyway. HDF5 has none for the rest."""
+    if variable.dtype.kind not in "fiu" or not (variable.ndim and variable.size):
+        return {}
+    if variable.size < COMPRESSED_FROM:
+        return {"fletcher32": True}
+    return {"zlib": True, "complevel": 1, "shuffle": True}
 
 
 def read_netcdf(path: str | os.PathLike[str]) -> xr.Dataset:

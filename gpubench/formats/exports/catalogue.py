@@ -7,9 +7,11 @@ from pathlib import Path
 
 import xarray as xr
 
-from gpubench.model.atomic import replacing
+from gpubench.model.atomic import check_replaceable, write_whole
 from gpubench.model.errors import GpubenchError, unknown
 from gpubench.results.comparison import is_comparison
+
+__all__ = ["WRITERS", "check_replaceable", "export", "format_for", "write"]
 
 
 @dataclass(frozen=True)
@@ -73,13 +75,4 @@ def export(
 
 
 def write(content: str | bytes, path: str | os.PathLike[str]) -> None:
-    check_replaceable(path)
-    with replacing(path) as draft:
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
-
-
-def check_replaceable(path: str | os.PathLike[str]) -> None:
-    """Renaming a file over a pipe or a device would destroy it."""
-    target = os.path.expanduser(path)  # noqa: PTH111  unlike Path's, these never raise
-    if os.path.exists(target) and not os.path.isfile(target):  # noqa: PTH110, PTH113
-        raise GpubenchError(f"Cannot write {path}: it is not a regular file. Name one.")
+    write_whole(path, content.encode() if isinstance(content, str) else content)
