@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpubench.model.application import Application, Context, Counts, Inputs, Outputs
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Inputs, Outputs
 from gpubench.model.arguments import Buffer, InOut, Scratch
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
@@ -35,10 +36,15 @@ PARTIAL_PLACEMENTS = (
 # fmt: on
 # Measured roughly, for estimates only.
 NODES_PER_CORE_SECOND = 5e7
+TUNED_NODES_PER_CORE_SECOND = 1.5e8
 GROWTH_PER_ROW = 8.5
+# The deepest stacks of so many work-items fit into 32 KiB of local memory.
+GPU_GROUP = 64
+STACK_ENTRY_BYTES = 16
+SYMMETRIC_SPLIT = 4
 
 
-class Nqueens(Application):
+class Nqueens(Tuned):
     name = "nqueens"
     dwarf = "backtrack and branch-and-bound"
     description = "placements of n queens"
@@ -53,7 +59,28 @@ class Nqueens(Application):
             maximum=6,  # an opening is one 32-bit number
         ),
         Parameter("group_size", "work-items in a group", tuning=True, values=(1, 32, 64, 128, 256)),
+        Parameter(
+            "burst",
+            "queens that a work-item places between looks at the queue",
+            tuning=True,
+            default=8,
+            values=(1, 4, 8, 16, 32),
+            maximum=64,
+        ),
+        Parameter(
+            "searchers",
+            "work-groups for each compute unit",
+            tuning=True,
+            default=16,
+            values=(4, 8, 16, 32),
+            maximum=1024,
+        ),
     )
+    variants = ("baseline", "tuned")
+    knobs = {
+        "baseline": ("split_rows", "group_size"),
+        "tuned": ("split_rows", "burst", "searchers"),
+    }
     presets = {
         "tiny": {"n": 8},
         "small": {"n": 10},
@@ -83,27 +110,37 @@ class Nqueens(Application):
         return Counts(nodes, bytes_read=4, bytes_written=16)
 
     def footprint(self, config: Config) -> int:
-        return 4 * _most_openings(config) + 20
+        return 4 * _most_openings(config) + 20 + 4 * (config.variant == "tuned")
 
     def core_seconds(self, config: Config) -> float:
         counted = min(config.n, len(PARTIAL_PLACEMENTS))
-        return _nodes(counted) * GROWTH_PER_ROW ** (config.n - counted) / NODES_PER_CORE_SECOND
+        rate = TUNED_NODES_PER_CORE_SECOND if config.variant == "tuned" else NODES_PER_CORE_SECOND
+        return _nodes(counted) * GROWTH_PER_ROW ** (config.n - counted) / rate
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         if device.kind == "gpu":
-            return {"split_rows": 6 if config.n > 11 else 4, "group_size": 64}
-        return {"split_rows": 4 if config.n > 14 else 3, "group_size": 1}
+            values = {"split_rows": 6 if config.n > 11 else 4, "group_size": 64}
+        else:
+            values = {"split_rows": 4 if config.n > 14 else 3, "group_size": 1}
+        return values | (shipped(self.name, device) if config.variant == "tuned" else {})
 
     def objection(self, config: Config, device: Device) -> str | None:
         return group_objection((config.group_size,), device)
 
     def program(self, config: Config, device: Device) -> Program:
-        return Program(kernel_source("nqueens/baseline.cl"))
+        if config.variant == "baseline":
+            return Program(kernel_source("nqueens/baseline.cl"))
+        group = _queue_group(device)
+        # A stack has the idle row, and one for each row but the last after the opening. A lone
+        # work-item can afford the deepest, so that one build serves every board.
+        depth = max(config.n - _split(config), 1) if group > 1 else len(KNOWN_SOLUTIONS)
+        defines = {"GROUP": group, "DEPTH": depth, "BURST": config.burst}
+        return Program(kernel_source("nqueens/baseline.cl", "nqueens/tuned.cl"), defines)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
         return {
             "openings": Scratch(np.empty(_most_openings(config), np.int32)),
-            "listed": InOut(np.zeros(1, np.int32)),
+            "listed": InOut(np.zeros(2 if config.variant == "tuned" else 1, np.int32)),
             "totals": InOut(np.zeros((2, 2), np.uint32)),
         }
 
@@ -111,7 +148,9 @@ class Nqueens(Application):
         on, n, split, group = ctx.buffers, ctx.config.n, _split(ctx.config), ctx.config.group_size
         candidates = (n + 1) // 2 * n ** (split - 1)
         ctx.launch("list_openings", candidates, group, on.openings, on.listed, n, split, candidates)
-        if listed := int(ctx.read(on.listed)[0]):
+        if ctx.config.variant == "tuned":
+            _search_queue(ctx)
+        elif listed := int(ctx.read(on.listed)[0]):
             ctx.launch("search", listed, group, on.totals, on.openings, listed, n, split)
         return {"totals": on.totals}
 
@@ -120,6 +159,22 @@ class Nqueens(Application):
         # The half that was not searched holds as many again. The one-square board has no such
         # half, but its four reflections fix it as its four rotations do.
         return {"solutions": found if config.n == 1 else 2 * found, "unique": 2 * rotations // 8}
+
+
+def _search_queue(ctx: Context) -> None:
+    config, on, n, group = ctx.config, ctx.buffers, ctx.config.n, _queue_group(ctx.device)
+    items = min(ctx.device.compute_units * config.searchers * group, _most_openings(config))
+    ctx.launch("search_queue", items, group, on.totals, on.listed, on.openings, n, _split(config))
+    forced = min(SYMMETRIC_SPLIT, n // 4 + 1)
+    candidates = max(n // 2, 1) * n ** (forced - 1)
+    ctx.launch("search_symmetric", candidates, group, on.totals, n, forced, candidates)
+
+
+def _queue_group(device: Device) -> int:
+    if device.kind != "gpu":
+        return 1
+    fitting = device.local_memory // (STACK_ENTRY_BYTES * len(KNOWN_SOLUTIONS))
+    return min(GPU_GROUP, device.max_group_size, fitting)
 
 
 def _nodes(n: int) -> int:

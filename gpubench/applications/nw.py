@@ -6,23 +6,25 @@ from typing import Any
 import numpy as np
 
 from gpubench.applications.readers.fasta import read_proteins
-from gpubench.applications.support import proteins
-from gpubench.applications.support.wavefront import antidiagonals
-from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
-from gpubench.model.arguments import Buffer, In, Out
+from gpubench.applications.support import proteins, wavefront
+from gpubench.applications.support.wavefront import WARP, Strips, serial_side, strips_of
+from gpubench.model.application import Context, Counts, Expected, Inputs, Outputs
+from gpubench.model.arguments import Buffer, In, Out, Scratch
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
 from gpubench.model.parameter import Config, Parameter
 from gpubench.model.program import Program
-from gpubench.model.shapes import group_objection
 
 OPERATIONS_PER_CELL = 5
 # The reference keeps a matrix of up to this many cells; of a larger one, a checksum of each row.
 MOST_CELLS_KEPT = 1 << 25
-CELLS_PER_CORE_SECOND = 1e8  # measured roughly, for estimates only
+MARGIN = 8  # words before column 1 in a row that strips fill, so that it starts a 32-byte sector
+# Measured roughly, for estimates only.
+CELLS_PER_CORE_SECOND = 1e8
+SERIAL_CELLS_PER_CORE_SECOND = 7e8
 
 
-class Nw(Application):
+class Nw(wavefront.Alignment):
     name = "nw"
     dwarf = "dynamic programming"
     description = "global protein alignment"
@@ -37,6 +39,7 @@ class Nw(Application):
             values=(8, 16, 32, 64),
             maximum=96,  # the tile must fit into 48 KiB of local memory
         ),
+        wavefront.SWEEP,
     )
     presets = {
         name: {"length_a": length, "length_b": length}
@@ -74,25 +77,39 @@ class Nw(Application):
         return Counts(OPERATIONS_PER_CELL * m * n, m + n, 4 * _cells(problem))
 
     def footprint(self, config: Config) -> int:
-        return 4 * _cells(config) + config.length_a + config.length_b + len(proteins.LETTERS) ** 2
+        words = _cells(config)
+        if strips := strips_of(config):
+            words = (strips.height + 1) * (MARGIN + strips.width) + strips.count * strips.width
+        return 4 * words + config.length_a + config.length_b + len(proteins.LETTERS) ** 2
 
     def core_seconds(self, config: Config) -> float:
-        return _cells(config) / CELLS_PER_CORE_SECOND
+        rate = SERIAL_CELLS_PER_CORE_SECOND if serial_side(config) else CELLS_PER_CORE_SECOND
+        return _cells(config) / rate
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        return {"group_size": 32}
-
-    def objection(self, config: Config, device: Device) -> str | None:
-        return group_objection((config.group_size,), device)
+        return {"group_size": 32, **super().defaults(config, device)}
 
     def program(self, config: Config, device: Device) -> Program:
+        if strips := strips_of(config):
+            return strips.program("nw/strips.cl", device, MARGIN=MARGIN)
+        if serial_side(config):
+            return Program(kernel_source("nw/serial.cl"), {"LETTERS": len(proteins.LETTERS)})
         defines = {"TILE": config.group_size, "LETTERS": len(proteins.LETTERS)}
         return Program(kernel_source("nw/baseline.cl"), defines)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
-        return {
-            "matrix": Out(np.empty((config.length_a + 1, config.length_b + 1), np.int32)),
-            "score": Out(np.empty((), np.int32)),
+        results: dict[str, Buffer]
+        if strips := strips_of(config):
+            results = {
+                "matrix": Out(np.empty((strips.height + 1, MARGIN + strips.width), np.int32)),
+                "edges": Scratch(np.empty(strips.count * strips.width + 1, np.int32)),
+            }
+        else:
+            results = {
+                "matrix": Out(np.empty((config.length_a + 1, config.length_b + 1), np.int32)),
+                "score": Out(np.empty((), np.int32)),
+            }
+        return results | {
             "a": In(inputs["a"]),
             "b": In(inputs["b"]),
             "substitution": In(proteins.substitution_scores()),
@@ -100,10 +117,25 @@ class Nw(Application):
 
     def solve(self, ctx: Context) -> None:
         config, on = ctx.config, ctx.buffers
-        m, n, side = config.length_a, config.length_b, config.group_size
-        arguments = (on.matrix, on.score, on.a, on.b, on.substitution, m, n, config.gap)
-        for diagonal, first_row, tiles in antidiagonals(m, n, side):
-            ctx.launch("fill_tiles", tiles * side, side, *arguments, diagonal, first_row)
+        given = (on.a, on.b, on.substitution, config.length_a, config.length_b)
+        if strips := strips_of(config):
+            _launch_strips(ctx, strips, given)
+        else:
+            wavefront.launch_tiles(ctx, on.matrix, on.score, *given, config.gap)
+
+    def finish(self, config: Config, inputs: Inputs, outputs: Outputs) -> Outputs:
+        if not strips_of(config):
+            return outputs
+        matrix = outputs["matrix"][: config.length_a + 1, MARGIN - 1 : MARGIN + config.length_b]
+        return {"matrix": matrix, "score": np.array(matrix[-1, -1])}
+
+
+def _launch_strips(ctx: Context, strips: Strips, given: tuple[Any, ...]) -> None:
+    m, n, gap = ctx.config.length_a, ctx.config.length_b, ctx.config.gap
+    words, pitch = strips.count * strips.width, MARGIN + strips.width
+    written = (ctx.buffers.matrix, ctx.buffers.edges, np.int64(words))
+    ctx.launch("prepare", max(words, m) + 1, wavefront.CLEARING_GROUP, *written, m, n, pitch, gap)
+    ctx.launch("fill_strips", strips.count * WARP, WARP, *written, *given, pitch, strips.width, gap)
 
 
 def _cells(problem: Config) -> int:

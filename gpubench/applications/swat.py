@@ -6,24 +6,25 @@ from typing import Any
 import numpy as np
 
 from gpubench.applications.readers.fasta import read_proteins
-from gpubench.applications.support import proteins
-from gpubench.applications.support.wavefront import antidiagonals
-from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
+from gpubench.applications.support import proteins, wavefront
+from gpubench.applications.support.wavefront import WARP, Strips, serial_side, strips_of
+from gpubench.model.application import Context, Counts, Expected, Inputs, Outputs
 from gpubench.model.arguments import Buffer, In, Out, Scratch
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
 from gpubench.model.parameter import Config, Parameter
 from gpubench.model.program import Program
-from gpubench.model.shapes import group_objection
 
 SCALE = 10  # scores are whole numbers of tenths, so that they are exact
 SYMBOLS = proteins.LETTERS + "-"
 GAP = len(proteins.LETTERS)
 OPERATIONS_PER_CELL = 11
-CELLS_PER_CORE_SECOND = 4e7  # measured roughly, for estimates only
+# Measured roughly, for estimates only.
+CELLS_PER_CORE_SECOND = 4e7
+SERIAL_CELLS_PER_CORE_SECOND = 2e8
 
 
-class Swat(Application):
+class Swat(wavefront.Alignment):
     name = "swat"
     dwarf = "dynamic programming"
     description = "local protein alignment with traceback"
@@ -53,6 +54,7 @@ class Swat(Application):
             values=(16, 32, 64, 128),
             maximum=192,  # the tile must fit into 48 KiB of local memory
         ),
+        wavefront.SWEEP,
     )
     presets = {
         name: {"length_a": length, "length_b": length}
@@ -106,13 +108,19 @@ class Swat(Application):
 
     def footprint(self, config: Config) -> int:
         m, n = config.length_a, config.length_b
+        if strips := strips_of(config):
+            return (strips.height + 8 * strips.count) * strips.width + 7 * m + 3 * n
         return m * n + 23 * m + 11 * n + len(proteins.LETTERS) ** 2
 
     def core_seconds(self, config: Config) -> float:
-        return config.length_a * config.length_b / CELLS_PER_CORE_SECOND
+        rate = SERIAL_CELLS_PER_CORE_SECOND if serial_side(config) else CELLS_PER_CORE_SECOND
+        return config.length_a * config.length_b / rate
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        return {"group_size": 64 if device.kind == "gpu" else 32}
+        return {
+            "group_size": 64 if device.kind == "gpu" else 32,
+            **super().defaults(config, device),
+        }
 
     def objection(self, config: Config, device: Device) -> str | None:
         for name, tenths in zip(("gap_open", "gap_extend"), _penalties(config), strict=True):
@@ -123,11 +131,14 @@ class Swat(Application):
                 f"gap_extend={config.gap_extend} is above gap_open={config.gap_open}, so one gap "
                 "would cost more than several in a row. Lower gap_extend."
             )
-        return group_objection((config.group_size,), device)
+        return super().objection(config, device)
 
     def program(self, config: Config, device: Device) -> Program:
+        if strips := strips_of(config):
+            return strips.program("swat/strips.cl", device, SCALE=SCALE)
+        names = ["swat/baseline.cl", *(["swat/serial.cl"] if serial_side(config) else [])]
         defines = {"TILE": config.group_size, "LETTERS": len(proteins.LETTERS), "SCALE": SCALE}
-        return Program(kernel_source("swat/baseline.cl"), defines)
+        return Program(kernel_source(*names), defines)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
         m, n = config.length_a, config.length_b
@@ -135,23 +146,18 @@ class Swat(Application):
             "a": In(inputs["a"]),
             "b": In(inputs["b"]),
             "substitution": In(proteins.substitution_scores()),
-            "moves": Scratch(np.empty((m, n), np.uint8)),
-            "row_edges": Scratch(np.empty((m, 4), np.int32)),
-            "column_edges": Scratch(np.empty((n, 2), np.int32)),
+            **_working_space(config),
             "path": Scratch(np.empty((m + n, 2), np.uint8)),
             "row_scores": Out(np.empty(m, np.int32)),
             "summary": Out(np.empty(6, np.int32)),
         }
 
     def solve(self, ctx: Context) -> Outputs:
-        config, on = ctx.config, ctx.buffers
-        m, n, side = config.length_a, config.length_b, config.group_size
-        arrays = (on.moves, on.row_edges, on.column_edges, on.row_scores, on.a, on.b)
-        arguments = (*arrays, on.substitution, m, n, *_penalties(config))
-        for diagonal, first_row, tiles in antidiagonals(m, n, side):
-            ctx.launch("fill_tiles", tiles * side, side, *arguments, diagonal, first_row)
-        filled = (on.moves, on.row_edges, on.row_scores)
-        ctx.launch("trace_back", side, side, on.path, on.summary, *filled, on.a, on.b, m, n)
+        on = ctx.buffers
+        if strips := strips_of(ctx.config):
+            _launch_strips(ctx, strips)
+        else:
+            _launch_tiles(ctx)
         return {"summary": on.summary, "path": on.path, "row_scores": on.row_scores}
 
     def finish(self, config: Config, inputs: Inputs, outputs: Outputs) -> Outputs:
@@ -165,6 +171,42 @@ class Swat(Application):
             "aligned_b": _text(path[:, 1]),
             "row_scores": outputs["row_scores"] / SCALE,
         }
+
+
+def _working_space(config: Config) -> dict[str, Buffer]:
+    if strips := strips_of(config):
+        return {
+            "moves": Scratch(np.empty((strips.height, strips.width), np.uint8)),
+            "edges": Scratch(np.empty(2 * strips.count * strips.width + 1, np.int32)),
+            "ends": Scratch(np.empty((strips.count, 4), np.int32)),
+        }
+    m, n = config.length_a, config.length_b
+    return {
+        "moves": Scratch(np.empty((m, n), np.uint8)),
+        "row_edges": Scratch(np.empty((m, 4), np.int32)),
+        "column_edges": Scratch(np.empty((n, 2), np.int32)),
+    }
+
+
+def _launch_tiles(ctx: Context) -> None:
+    config, on = ctx.config, ctx.buffers
+    m, n, side = config.length_a, config.length_b, config.group_size
+    arrays = (on.moves, on.row_edges, on.column_edges, on.row_scores, on.a, on.b)
+    wavefront.launch_tiles(ctx, *arrays, on.substitution, m, n, *_penalties(config))
+    filled = (on.moves, on.row_edges, on.row_scores)
+    ctx.launch("trace_back", side, side, on.path, on.summary, *filled, on.a, on.b, m, n)
+
+
+def _launch_strips(ctx: Context, strips: Strips) -> None:
+    config, on = ctx.config, ctx.buffers
+    words = 2 * strips.count * strips.width
+    edges = (on.edges, np.int64(words))
+    ctx.launch("prepare", words + 1, wavefront.CLEARING_GROUP, *edges)
+    arrays = (on.moves, on.row_scores, on.ends, *edges, on.a, on.b, on.substitution)
+    sizes = (config.length_a, config.length_b, strips.width)
+    ctx.launch("fill_strips", strips.count * WARP, WARP, *arrays, *sizes, *_penalties(config))
+    filled = (on.moves, on.ends, on.a, on.b, strips.count, strips.width)
+    ctx.launch("trace_runs", WARP, WARP, on.path, on.summary, *filled)
 
 
 def _penalties(problem: Config) -> tuple[int, int]:

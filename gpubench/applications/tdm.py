@@ -8,7 +8,8 @@ import numpy as np
 
 from gpubench.applications.readers import events as reader
 from gpubench.applications.readers.files import is_path
-from gpubench.model.application import Application, Context, Counts, Inputs, Outputs
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Inputs, Outputs
 from gpubench.model.arguments import Buffer, In, Out, Scratch
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
@@ -27,10 +28,15 @@ MOST_DECIMALS = 22  # higher powers of ten are not exact in float64
 MOST_TYPES = 1 << 16
 MOST_ITEMS = 1 << 30
 BYTES_PER_EVENT = 10
-STEPS_PER_CORE_SECOND = 3e8  # measured roughly, for estimates only
+# Measured roughly, for estimates only.
+STEPS_PER_CORE_SECOND = {"baseline": 3e8, "tuned": 1e9}
+# As kernels/tdm/tuned.cl has them.
+BATCH = 32
+TILE = 2048
+LEAD = 128
 
 
-class Tdm(Application):
+class Tdm(Tuned):
     name = "tdm"
     dwarf = "finite state machines"
     description = "episodes in a timed event stream"
@@ -50,7 +56,25 @@ class Tdm(Application):
             maximum=1 << 20,
         ),
         Parameter("group_size", "work-items in a group", tuning=True, values=(1, 32, 64, 128, 256)),
+        Parameter(
+            "group_tiles",
+            f"tiles of {TILE} events that a work-group scans",
+            tuning=True,
+            default=1,
+            values=(1, 2, 4, 16, 64),
+            maximum=1024,
+        ),
+        Parameter(
+            "scanners",
+            "work-items that share a tile",
+            tuning=True,
+            default=1,
+            values=(1, 64, 128, 256, 512),
+            maximum=1024,
+        ),
     )
+    variants = ("baseline", "tuned")
+    knobs = {"baseline": ("chunk", "group_size"), "tuned": ("group_tiles", "scanners")}
     presets = {
         "tiny": {"length": 1500},
         "small": {"length": 22_000},
@@ -133,18 +157,24 @@ class Tdm(Application):
         return Counts(problem.length * episodes, read, 4 * episodes)
 
     def footprint(self, config: Config) -> int:
-        each_episode = 12 * _chunks(config) + 4 * reader.LONGEST_EPISODE + 4
+        each_episode = 4 * math.prod(_tallies(config)) + 4 * reader.LONGEST_EPISODE + 4
         return BYTES_PER_EVENT * config.length + config.episode_count * each_episode
 
     def core_seconds(self, config: Config) -> float:
-        return config.length * config.episode_count / STEPS_PER_CORE_SECOND
+        return config.length * config.episode_count / STEPS_PER_CORE_SECOND[config.variant]
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         # A chunk and the merge are both serial, and the square root balances them.
         chunk = max(64, 4 ** round(math.log(config.length, 16)))
-        return {"chunk": chunk, "group_size": 128 if device.kind == "gpu" else 32}
+        values = {"chunk": chunk, "group_size": 128 if device.kind == "gpu" else 32}
+        if config.variant == "tuned":
+            values |= shipped(self.name, device, length=config.length)
+            values["scanners"] = min(values["scanners"], device.max_group_size)
+        return values
 
     def objection(self, config: Config, device: Device) -> str | None:
+        if config.variant == "tuned":
+            return group_objection((config.scanners,), device)
         if (items := _chunks(config) * config.episode_count) > MOST_ITEMS:
             return (
                 f"chunk={config.chunk} needs {items:,} work-items, over the limit of "
@@ -153,7 +183,12 @@ class Tdm(Application):
         return group_objection((config.group_size,), device)
 
     def program(self, config: Config, device: Device) -> Program:
-        return Program(kernel_source("tdm/baseline.cl"), {"LONGEST": reader.LONGEST_EPISODE})
+        defines = {"LONGEST": reader.LONGEST_EPISODE}
+        if config.variant == "baseline":
+            return Program(kernel_source("tdm/baseline.cl"), defines)
+        defines |= {"GROUP": config.scanners, "TILE": TILE, "LEAD": LEAD}
+        defines["AT_ONCE"] = 4
+        return Program(kernel_source("tdm/baseline.cl", "tdm/tuned.cl"), defines)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
         ticks, intervals = _in_ticks(inputs)
@@ -163,21 +198,36 @@ class Tdm(Application):
             "ticks": In(ticks),
             "episodes": In(np.pad(inputs["episodes"], padding, constant_values=-1)),
             "intervals": In(intervals),
-            "tallies": Scratch(np.empty((_chunks(config), config.episode_count, 3), np.int32)),
+            "tallies": Scratch(np.empty((config.episode_count, *_tallies(config)), np.int32)),
             "counts": Out(np.empty(config.episode_count, np.int32)),
         }
 
     def solve(self, ctx: Context) -> None:
         config, on = ctx.config, ctx.buffers
-        episodes, chunks, group = config.episode_count, _chunks(config), config.group_size
+        episodes, chunks = config.episode_count, _chunks(config)
         arrays = (on.tallies, on.types, on.ticks, on.episodes, on.intervals)
-        arguments = (*arrays, config.length, episodes, config.chunk, chunks)
-        ctx.launch("count_chunks", chunks * episodes, group, *arguments)
-        ctx.launch("merge_chunks", episodes, group, on.counts, *arguments)
+        arguments = (*arrays, config.length, episodes, _chunk(config), chunks)
+        if config.variant == "tuned":
+            group, batches = config.scanners, -(-episodes // BATCH)
+            ctx.launch("count_stretches", chunks * batches * group, group, *arguments)
+            ctx.launch("merge_stretches", episodes * group, group, on.counts, *arguments)
+        else:
+            ctx.launch("count_chunks", chunks * episodes, config.group_size, *arguments)
+            ctx.launch("merge_chunks", episodes, config.group_size, on.counts, *arguments)
+
+
+def _chunk(config: Config) -> int:
+    """The events that are counted without knowing what came before them."""
+    return int(config.group_tiles * TILE - LEAD if config.variant == "tuned" else config.chunk)
 
 
 def _chunks(config: Config) -> int:
-    return -(-config.length // config.chunk)
+    return -(-config.length // _chunk(config))
+
+
+def _tallies(config: Config) -> tuple[int, int]:
+    """How many an episode has, and the words of each."""
+    return _chunks(config), 4 if config.variant == "tuned" else 3
 
 
 def _refuse_strangers(episodes: list[list[str]], known: Mapping[str, int], origin: Any) -> None:

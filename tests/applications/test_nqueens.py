@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from support import QUICK, assert_all_verified, assert_caught, oclgrind_log, with_source
@@ -7,6 +9,15 @@ from gpubench.applications import nqueens as module
 from gpubench.model.parameter import Config
 
 APP = gb.apps()["nqueens"]
+
+
+class AsOnAGpu(type(APP)):
+    def program(self, config, device):
+        return super().program(config, dataclasses.replace(device, kind="gpu"))
+
+    def solve(self, ctx):
+        ctx.device = dataclasses.replace(ctx.device, kind="gpu")
+        return super().solve(ctx)
 
 
 def placements_by_row(n):
@@ -35,7 +46,8 @@ def test_the_tables_agree_with_a_plain_enumeration(n):
 
 
 def test_every_small_board_is_right_however_it_is_split():
-    ds = gb.run(APP, {"n": range(1, 14), "split_rows": [2, 5]}, protocol=QUICK)
+    params = {"n": range(1, 14), "split_rows": [2, 5], "variant": list(APP.variants)}
+    ds = gb.run(APP, params, protocol=QUICK)
     assert_all_verified(ds)
     assert (ds.operations.sel(n=8) == 1028).all()
     np.testing.assert_allclose(ds.node_rate, ds.operations / ds.time)
@@ -65,9 +77,18 @@ def test_a_board_without_a_known_answer_is_refused():
 
 
 def test_a_broken_kernel_is_caught():
-    assert_caught(APP, "by_quarter ? 4 : 2", "by_quarter ? 4 : 1")
+    assert_caught(APP, "(columns, n) ? 3 : 1", "(columns, n) ? 3 : 0")
 
 
-@pytest.mark.parametrize(("split_rows", "group_size"), [(3, 1), (4, 64)])
-def test_oclgrind_finds_nothing(split_rows, group_size):
-    assert oclgrind_log(APP, {"n": 7, "split_rows": split_rows, "group_size": group_size}) == ""
+@pytest.mark.gpu
+def test_boards_are_right_on_a_gpu():
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    params = {"n": [1, 2, 5, 12, 13], "split_rows": [2, 6]}
+    assert_all_verified(gb.run(APP, params, device=gpus, protocol=QUICK))
+
+
+@pytest.mark.parametrize(
+    "asked", [{"split_rows": 4, "group_size": 64}, {"split_rows": 2, "burst": 4}], ids=str
+)
+def test_oclgrind_finds_nothing(asked):
+    assert oclgrind_log(AsOnAGpu(), {"n": 7} | asked) == ""

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from Bio.Align import PairwiseAligner, substitution_matrices
@@ -12,6 +14,11 @@ from gpubench.model.status import PointError
 
 APP = gb.apps()["nw"]
 BLOSUM62 = substitution_matrices.load("BLOSUM62")
+
+
+class StripsAnywhere(type(APP)):
+    def objection(self, config, device):
+        return None
 
 
 def biopython(a, b, gap=10):
@@ -37,7 +44,8 @@ def test_the_reference_agrees_with_biopython(m, n, gap):
 
 
 def test_unequal_lengths_that_no_tile_divides_are_right():
-    ds = gb.run(APP, {"length_a": [1, 32, 101], "length_b": [1, 67]}, protocol=QUICK)
+    params = {"length_a": [1, 64, 301], "length_b": [1, 267], "variant": list(APP.variants)}
+    ds = gb.run(APP, params, protocol=QUICK)
     assert_all_verified(ds)
     assert (ds.check == "full").all()
     np.testing.assert_allclose(ds.update_rate, ds.operations / 5 / ds.time)
@@ -65,8 +73,40 @@ def test_checksums_stand_in_for_a_large_matrix_and_notice_one_cell(monkeypatch):
 
 
 def test_a_broken_kernel_is_caught():
-    assert_caught(APP, "tile[cell - 1]) - gap", "tile[cell - PITCH]) - gap")
+    assert_caught(APP, "corner - gap), h - gap)", "corner - gap), corner - gap)")
 
 
-def test_oclgrind_finds_nothing():
-    assert oclgrind_log(APP, {"length_a": 70, "length_b": 37}) == ""
+def test_asking_for_a_group_size_runs_the_baseline():
+    assert (
+        gb.run(APP, {"problem_size": "tiny", "group_size": 32}, protocol=QUICK).variant
+        == "baseline"
+    )
+
+
+def test_strips_are_refused_where_waiting_is_unsafe():
+    with pytest.raises(gb.GpubenchError, match="only safe on NVIDIA"):
+        gb.compute(APP, {"sweep": "strips 4x4"}, device="cpu")
+
+
+def test_other_gpus_keep_to_tiles():
+    gpu = dataclasses.replace(gb.devices()[0], kind="gpu", features=frozenset())
+    config = Config(length_a=5000, length_b=5000, variant="tuned")
+    assert APP.defaults(config, gpu)["sweep"] == "tiles"
+    nvidia = dataclasses.replace(gpu, features=frozenset({"ptx"}))
+    assert APP.defaults(config, nvidia)["sweep"].startswith("strips")
+
+
+@pytest.mark.gpu
+def test_strips_are_right_on_a_gpu():
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    params = {
+        "length_a": [1, 1001],
+        "length_b": [1, 67, 2999],
+        "sweep": ["strips 4x4", "strips 2x8"],
+    }
+    assert_all_verified(gb.run(APP, params, device=gpus, protocol=QUICK))
+
+
+@pytest.mark.parametrize("sweep", ["tiles", "serial 64", "strips 4x4"])
+def test_oclgrind_finds_nothing(sweep):
+    assert oclgrind_log(StripsAnywhere(), {"length_a": 133, "length_b": 67, "sweep": sweep}) == ""

@@ -10,6 +10,11 @@ from gpubench.model.parameter import Config
 APP = gb.apps()["swat"]
 
 
+class StripsAnywhere(type(APP)):
+    def objection(self, config, device):
+        return None
+
+
 def biopython(gap_open=5, gap_extend=0.5):
     return PairwiseAligner(
         mode="local",
@@ -56,7 +61,8 @@ def test_the_first_of_equally_good_ends_is_reported():
 
 
 def test_unequal_lengths_that_no_tile_divides_are_right():
-    ds = gb.run(APP, {"length_a": [1, 32, 101], "length_b": [1, 67]}, protocol=QUICK)
+    params = {"length_a": [1, 64, 301], "length_b": [1, 267], "variant": list(APP.variants)}
+    ds = gb.run(APP, params, protocol=QUICK)
     assert_all_verified(ds)
     assert (ds.check == "full").all()
 
@@ -72,13 +78,40 @@ def test_unusable_penalties_are_refused(params, cause):
 
 @pytest.mark.parametrize(
     ("right", "broken"),
-    [("e = edge.e;", "e = NO_GAP + 1;"), ("if (!within_gap) source", "if (true) source")],
+    [("edge.e - gap_extend", "edge.e - gap_open"), ("if (!within_gap) source", "if (true) source")],
     ids=["fill", "traceback"],
 )
 def test_a_broken_kernel_is_caught(right, broken):
     assert_caught(APP, right, broken, {"problem_size": "small"})
 
 
-@pytest.mark.parametrize("group_size", [32, 64])
-def test_oclgrind_finds_nothing(group_size):
-    assert oclgrind_log(APP, {"length_a": 70, "length_b": 67, "group_size": group_size}) == ""
+def test_every_sweep_breaks_ties_alike():
+    rng = np.random.default_rng(0)
+    inputs = {
+        name: "".join(rng.choice(list("AGW"), size)) for name, size in (("a", 391), ("b", 333))
+    }
+    for penalties in ({}, {"gap_open": 0, "gap_extend": 0}, {"gap_open": 4, "gap_extend": 4}):
+        first, *others = (
+            gb.compute(StripsAnywhere(), penalties | {"sweep": sweep}, inputs=inputs, device="cpu")
+            for sweep in ("tiles", "serial 64", "strips 4x4")
+        )
+        for other in others:
+            np.testing.assert_equal(other, first)
+
+
+@pytest.mark.gpu
+def test_strips_are_right_on_a_gpu():
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    params = {
+        "length_a": [1, 1001],
+        "length_b": [1, 67, 2999],
+        "sweep": ["strips 4x4", "strips 2x8"],
+    }
+    assert_all_verified(gb.run(APP, params, device=gpus, protocol=QUICK))
+
+
+@pytest.mark.parametrize(
+    "asked", [{"group_size": 64}, {"sweep": "serial 64"}, {"sweep": "strips 4x4"}], ids=str
+)
+def test_oclgrind_finds_nothing(asked):
+    assert oclgrind_log(StripsAnywhere(), {"length_a": 133, "length_b": 67} | asked) == ""

@@ -44,13 +44,38 @@ def test_verified_counts_agree_with_an_enumeration(intervals):
     episodes = [rng.integers(0, 3, size).tolist() for size in (1, 2, 2, 3, 3, 3, 4, 4, 4)]
     expected = [by_enumeration(types, times, episode, intervals) for episode in episodes]
     inputs = {"events": (types, times), "episodes": episodes, "intervals": intervals}
-    assert gb.compute(APP, {"chunk": 3}, inputs=inputs)["counts"].tolist() == expected
+    for params in ({"chunk": 3}, {"variant": "tuned"}):
+        assert gb.compute(APP, params, inputs=inputs)["counts"].tolist() == expected
     assert np.count_nonzero(expected) > 5
 
 
 def test_crowded_streams_are_right_for_any_chunk():
     params = {"length": [1, 1009], "episode_length": [1, 4, 16], "chunk": [1, 7, 4096]}
     assert_all_verified(gb.run(APP, params | CROWDED, protocol=QUICK))
+
+
+def test_tuned_is_right_with_more_types_and_episodes_than_its_tables_hold():
+    params = {"length": [1, 9001], "episode_length": [1, 2, 16], "event_types": [3, 300]}
+    params |= {"episode_count": 37, "group_tiles": 1, "scanners": [1, 64]}
+    assert_all_verified(gb.run(APP, params, protocol=QUICK))
+
+
+@pytest.mark.parametrize("scanners", [1, 64])
+def test_tuned_counts_again_where_its_guess_was_wrong(scanners):
+    # Where runs of A fall depends on the whole stream, and B C spans several stretches.
+    types = np.array(["A"] * 140_000)
+    types[[5, 6, 4000, 9000, 9001, 139_000]] = list("BBBCCC")
+    inputs = {"events": (types, np.arange(types.size)), "intervals": (0, 1e6)}
+    inputs["episodes"] = ["A " * 7, "A " * 11, "B C"]
+    out = gb.compute(APP, {"group_tiles": 1, "scanners": scanners}, inputs=inputs)
+    assert out["counts"].tolist() == [139_994 // 7, 139_994 // 11, 1]
+
+
+@pytest.mark.gpu
+def test_streams_are_right_on_a_gpu():
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    params = {"length": [1, 600_011], "episode_length": [1, 5], "event_types": [3, 300]}
+    assert_all_verified(gb.run(APP, params | {"episode_count": 37}, device=gpus, protocol=QUICK))
 
 
 def test_generated_streams_hold_their_episodes():
@@ -146,10 +171,17 @@ def test_a_kernel_with_an_open_bound_is_caught():
 
 
 def test_a_merge_that_trusts_its_chunks_is_caught():
-    params = CROWDED | {"length": 1009}
+    params = CROWDED | {"length": 1009, "variant": "baseline"}
     assert_caught(APP, "found.first_start <= last_end", "found.first_start < -1", params)
 
 
-@pytest.mark.parametrize("group_size", [32, 128])
-def test_oclgrind_finds_nothing(group_size):
-    assert oclgrind_log(APP, CROWDED | {"length": 150, "group_size": group_size}) == ""
+@pytest.mark.parametrize(
+    "asked",
+    [
+        CROWDED | {"length": 150, "group_size": 128},
+        {"length": 4100, "group_tiles": 2, "scanners": 64},
+    ],
+    ids=["baseline", "tuned"],
+)
+def test_oclgrind_finds_nothing(asked):
+    assert oclgrind_log(APP, asked) == ""
