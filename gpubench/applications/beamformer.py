@@ -6,25 +6,19 @@ from typing import Any
 import numpy as np
 
 from gpubench.applications.readers.arrays import read_array
-from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
+from gpubench.applications.support import beam_kernels, beam_power
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Expected, Inputs, Outputs
 from gpubench.model.arguments import Buffer, In, Out
-from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
 from gpubench.model.metric import Metric
 from gpubench.model.parameter import Config, Parameter
 from gpubench.model.program import Program
 
-WARP = 32
-VECTOR_LANES = 16  # beams in one vector of the portable variant
-FEATURES = {"dp4a": "dp4a", "tensor": "mma_int8"}
-# The antennas are padded with zeros to a multiple of these.
-ANTENNA_STEPS = {"dp4a": 8, "tensor": 16}
-# Antennas times polarisations, beyond which the weights are far too many for registers.
-MOST_IN_REGISTERS = 1024
+KNOBS = ("warps", "beams", "bins")
 # Beam amplitudes that the reference may compute, about two seconds' worth.
 REFERENCE_WORK = 40_000_000
-SAMPLES_AT_A_TIME = 4096
 OPERATIONS_PER_CORE_SECOND = 5e9  # measured roughly, for estimates only
 
 
@@ -41,11 +35,15 @@ def _realtime_fraction(
     return time / (samples / channel_bandwidth)
 
 
-class Beamformer(Application):
+class Beamformer(Tuned):
     name = "beamformer"
     dwarf = "dense linear algebra"
     description = "filterbanking beamformer"
-    variants = ("baseline", "portable", "dp4a", "tensor")
+    variants = ("baseline", "portable", "dp4a", "tensor", "tuned")
+    knobs = dict.fromkeys(variants, KNOBS) | {
+        "baseline": ("warps",),
+        "tuned": (*KNOBS, "instruction"),
+    }
     input_names = ("voltages", "weights")
     parameters = (
         # The sum over antennas must stay within 32 bits.
@@ -79,6 +77,14 @@ class Beamformer(Application):
             tuning=True,
             values=(4, 8, 16, 32),
             maximum=4096,
+        ),
+        Parameter(
+            "instruction",
+            "tuned: what multiplies",
+            default="scalar",
+            tuning=True,
+            kind=str,
+            values=tuple(beam_kernels.INSTRUCTIONS),
         ),
     )
     presets = {
@@ -133,15 +139,17 @@ class Beamformer(Application):
         limits: dict[str, Any] = {"rtol": (2 * length * problem.npol + 4) * 2.0**-24, "atol": 0}
         affordable = max(2, REFERENCE_WORK // (channels * problem.nbeams * problem.npol * length))
         if affordable >= bins:
-            power = [_power(v, w, length) for v, w in zip(voltages, weights, strict=True)]
+            power = [beam_power.power(v, w, length) for v, w in zip(voltages, weights, strict=True)]
             return {"power": Expected(np.stack(power), **limits)}
         chosen = np.linspace(0, bins - 1, affordable).astype(int)
         binned = voltages.reshape(channels, bins, length, *voltages.shape[2:])
         some = [
-            _power(np.concatenate(v[chosen]), w, length)
+            beam_power.power(np.concatenate(v[chosen]), w, length)
             for v, w in zip(binned, weights, strict=True)
         ]
-        totals = [_total_power(v, w, length) for v, w in zip(voltages, weights, strict=True)]
+        totals = [
+            beam_power.total_power(v, w, length) for v, w in zip(voltages, weights, strict=True)
+        ]
         return {
             "power in sampled bins": Expected(
                 np.stack(some), of=lambda o: o["power"][..., chosen], sampled=True, **limits
@@ -167,46 +175,44 @@ class Beamformer(Application):
         sums = config.nbeams * _samples(config) * config.npol * config.nchannels
         return 8 * config.nantennas * sums / OPERATIONS_PER_CORE_SECOND
 
-    def default_variant(self, problem: Config, device: Device) -> str:
-        if problem.nantennas * problem.npol > MOST_IN_REGISTERS:
-            return "baseline"
-        capable = [variant for variant, feature in FEATURES.items() if feature in device.features]
-        return capable[-1] if capable else "portable" if device.kind == "cpu" else "baseline"
-
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        held = config.nantennas * config.npol
-        if config.variant == "tensor":
+        if config.variant != "tuned" or "instruction" in config:
+            return self._suited(config, device)
+        # Vectors of 16 floats suit only a CPU.
+        names = [n for n in beam_kernels.INSTRUCTIONS if n != "vector" or device.kind == "cpu"]
+        for name in reversed(names):
+            chosen = Config(config, instruction=name)
+            suited = {**self._suited(chosen, device), "instruction": name}
+            if not beam_kernels.objection(Config(suited | chosen), device):
+                break
+        return suited
+
+    def _suited(self, config: Config, device: Device) -> Mapping[str, Any]:
+        held, family = config.nantennas * config.npol, beam_kernels.family(config)
+        if beam_kernels.staged_samples(config):
+            bins = config.nchannels * config.nchunks * config.nwarps_per_block
+            best = shipped(self.name, device, nbeams=config.nbeams, bins=bins)
+            return best if held <= 64 else best | {"beams": 1}
+        if family == "tensor":
             return {"warps": 2, "beams": 2 if held <= 64 else 1, "bins": 4}
-        if config.variant == "dp4a":
+        if family == "dp4a":
             return {"warps": 2, "beams": 2 if held <= 64 else 1, "bins": 32}
-        if config.variant == "portable":
+        if family == "portable":
             return {"warps": 1, "beams": 1, "bins": 16}
-        return {
-            "warps": min(config.nwarps_per_block, device.max_group_size // WARP),
-            "beams": 1,
-            "bins": 1,
-        }
+        warps = min(config.nwarps_per_block, device.max_group_size // beam_kernels.WARP)
+        return {"warps": warps, "beams": 1, "bins": 1}
 
     def objection(self, config: Config, device: Device) -> str | None:
-        if (feature := FEATURES.get(config.variant)) and feature not in device.features:
-            return (
-                f"The {config.variant} variant needs an NVIDIA GPU with the {feature} instruction, "
-                f"which {device.name} lacks. Use variant='portable'."
-            )
-        if config.variant != "baseline" and config.nantennas * config.npol > MOST_IN_REGISTERS:
-            return f"nantennas x npol is over {MOST_IN_REGISTERS}. Use variant='baseline'."
-        return None
+        return beam_kernels.objection(config, device)
 
     def program(self, config: Config, device: Device) -> Program:
-        defines = {
-            name.upper(): config[name] for name in ("npol", "naccumulate", "warps", "beams", "bins")
-        }
-        defines |= {"NANTENNAS": _padded_antennas(config), "USE_PTX": "dp4a" in device.features}
-        names = ["packed"] * (config.variant in FEATURES) + [config.variant]
-        return Program(kernel_source(*(f"beamformer/{name}.cl" for name in names)), defines)
+        return beam_kernels.program(config, device)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
-        padding = [(0, 0)] * 3 + [(0, _padded_antennas(config) - config.nantennas), (0, 0)]
+        padding = [(0, 0)] * 3 + [
+            (0, beam_kernels.padded_antennas(config) - config.nantennas),
+            (0, 0),
+        ]
         bins = _bins(inputs["voltages"].shape[1], config.naccumulate)
         return {
             **{n: In(np.pad(a, padding) if padding[3][1] else a) for n, a in inputs.items()},
@@ -216,15 +222,7 @@ class Beamformer(Application):
     def solve(self, ctx: Context) -> None:
         c, b = ctx.config, ctx.buffers
         bins = ctx.inputs["voltages"].shape[1] // c.naccumulate
-        if c.variant == "tensor":
-            items = (WARP * -(-c.nbeams // (16 * c.beams)), -(-bins // (8 * c.bins)))
-            group = (WARP * c.warps, 1)
-        elif c.variant == "baseline":
-            items, group = (c.nbeams, bins), (WARP, c.warps)
-        else:
-            lanes = VECTOR_LANES if c.variant == "portable" else 1
-            items = (-(-c.nbeams // (lanes * c.beams)), -(-bins // c.bins))
-            group = (WARP if c.variant == "dp4a" else 1, c.warps)
+        items, group = beam_kernels.shapes(c, bins)
         arguments = (b.voltages, b.weights, b.power, c.nbeams, bins)
         ctx.launch("beamform", (*items, c.nchannels), (*group, 1), *arguments)
 
@@ -240,33 +238,3 @@ def _bins(samples: int, naccumulate: int) -> int:
             "divide. Trim them, or set naccumulate."
         )
     return samples // naccumulate
-
-
-def _padded_antennas(config: Config) -> int:
-    step = ANTENNA_STEPS.get(config.variant, 1)
-    return -(-config.nantennas // step) * step
-
-
-def _complex(pairs: np.ndarray) -> np.ndarray:
-    """(row, pol, antenna, 2) as complex (pol, row, antenna)."""
-    return pairs.astype(np.float64).view(np.complex128)[..., 0].swapaxes(0, 1)
-
-
-def _power(voltages: np.ndarray, weights: np.ndarray, length: int) -> np.ndarray:
-    """One channel's power, as (beam, bin)."""
-    steering, step = _complex(weights), length * -(-SAMPLES_AT_A_TIME // length)
-    parts = []
-    for start in range(0, len(voltages), step):
-        beams = steering @ _complex(voltages[start : start + step]).swapaxes(1, 2)
-        detected = (beams.real**2 + beams.imag**2).sum(axis=0)
-        parts.append(detected.reshape(len(weights), -1, length).sum(axis=2))
-    return np.hstack(parts)
-
-
-def _total_power(voltages: np.ndarray, weights: np.ndarray, length: int) -> np.ndarray:
-    """One channel's power summed over beams. As v* (W* W) v it never forms a beam, and is cheap."""
-    steering, signal = _complex(weights), _complex(voltages)
-    gram = steering.swapaxes(1, 2) @ steering.conj()
-    return (
-        np.einsum("pta,pta->t", signal @ gram, signal.conj()).real.reshape(-1, length).sum(axis=1)
-    )

@@ -21,7 +21,8 @@ from gpubench.applications.support.tiling import (
     staging_objection,
     switch,
 )
-from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Expected, Inputs, Outputs
 from gpubench.model.arguments import Buffer, In, Out
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
@@ -37,15 +38,19 @@ FOR_A_GPU = dict(zip(KNOBS, (128, 32, 1, 8, 1, True, True), strict=True))
 LARGEST_FILTER = 31
 # Unrolled multiply-adds in a work-item's code, beyond which compilers take minutes.
 MOST_UNROLLED = 2048
+LARGEST_IN_REGISTERS = 9  # side of a filter
+STRIP_COLUMNS = 4
+STRIPS_ACROSS = 32
 # Measured roughly, for estimates only.
-OPERATIONS_PER_CORE_SECOND = {"baseline": 1.5e9, "tiled": 2e10}
+OPERATIONS_PER_CORE_SECOND = {"baseline": 1.5e9, "tiled": 2e10, "tuned": 2e10}
 
 
-class Conv2d(Application):
+class Conv2d(Tuned):
     name = "conv2d"
     dwarf = "structured grids"
     description = "2-D convolution"
-    variants = ("baseline", "tiled")
+    variants = ("baseline", "tiled", "tuned")
+    knobs = {"baseline": KNOBS[:1], "tiled": KNOBS, "tuned": ("strip_rows", "strips")}
     input_names = ("image", "filter")
     parameters = (
         Parameter("rows", "height of the image"),
@@ -59,6 +64,23 @@ class Conv2d(Application):
         knob("vector_width", "tiled: columns in a vector", VECTOR_WIDTHS, 16),
         switch("stage_image", "tiled: copy the tile and its halo to local memory"),
         switch("unroll", "tiled: unroll the loops over the filter"),
+        Parameter(
+            "strip_rows",
+            "tuned: rows for each work-item, or 0 for the kernel of tiled",
+            default=0,
+            tuning=True,
+            values=(0, 4, 8, 12),
+            minimum=0,
+            maximum=32,
+        ),
+        Parameter(
+            "strips",
+            "tuned: rows of 32 work-items in a group",
+            default=4,
+            tuning=True,
+            values=(2, 4, 8),
+            maximum=32,
+        ),
     )
     presets = {
         name: {"rows": rows, "cols": cols, "channels": 1, "filter_size": 7}
@@ -142,13 +164,20 @@ class Conv2d(Application):
             "tile_x": usual["tile_x"] // usual["work_x"] * work_x,
         }
         fits = _unrolled(Config(suited | config)) <= MOST_UNROLLED
-        return suited | {"unroll": usual["unroll"] and fits}
+        suited["unroll"] = usual["unroll"] and fits
+        if config.variant == "tiled":
+            return suited
+        best = shipped(self.name, device)
+        is_able = not _strips_objection(Config({**best, **config}), device)
+        return suited | best | ({} if is_able else {"strip_rows": 0})
 
     def objection(self, config: Config, device: Device) -> str | None:
         if config.filter_size % 2 == 0:
             return f"filter_size={config.filter_size} leaves the filter no centre: give an odd one."
         if reason := index_objection("The image", _values(config)):
             return reason
+        if _in_strips(config):
+            return _strips_objection(config, device)
         tiling = _tiling(config)
         if config.variant == "baseline":
             return tiling.objection(config.rows, device)
@@ -167,6 +196,10 @@ class Conv2d(Application):
         defines = {"SIZE": config.filter_size, "CHANNELS": config.channels}
         if config.variant == "baseline":
             return Program(kernel_source("conv2d/baseline.cl"), defines)
+        if _in_strips(config):
+            is_aligned = config.cols * config.channels % STRIP_COLUMNS == 0
+            defines |= {"STRIP_ROWS": config.strip_rows, "STRIPS": config.strips, "DIRECT": 0}
+            return Program(kernel_source("conv2d/strips.cl"), defines | {"ALIGNED": is_aligned})
         across, down = _tiling(config).group
         defines |= {"GROUP_X": across, "GROUP_Y": down}
         defines |= {n.upper(): config[n] for n in KNOBS if n not in ("group_size", "tile_x")}
@@ -203,7 +236,28 @@ def _unrolled(config: Config) -> int:
     return config.filter_size**2 * config.work_y * config.work_x // config.vector_width
 
 
+def _in_strips(config: Config) -> bool:
+    return config.variant == "tuned" and config.strip_rows > 0
+
+
+def _strips_objection(config: Config, device: Device) -> str | None:
+    if not _in_strips(config):
+        return None
+    if config.filter_size > LARGEST_IN_REGISTERS:
+        return (
+            f"filter_size={config.filter_size} is over the {LARGEST_IN_REGISTERS} that strips "
+            "keep in registers. Use strip_rows=0."
+        )
+    tiling, halo = _tiling(config), config.filter_size // 2
+    margin = -(-halo * config.channels // STRIP_COLUMNS) * STRIP_COLUMNS
+    staged = (tiling.rows + 2 * halo) * (tiling.columns + 2 * margin)
+    return tiling.objection(config.rows, device) or staging_objection(staged, device)
+
+
 def _tiling(config: Config) -> Tiling:
     if config.variant == "baseline":
         return Tiling.plain(config.group_size)
+    if _in_strips(config):
+        items, columns = STRIPS_ACROSS * config.strips, STRIPS_ACROSS * STRIP_COLUMNS
+        return Tiling(items, columns, STRIP_COLUMNS, config.strip_rows)
     return Tiling(config.group_size, config.tile_x, config.work_x, config.work_y)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpubench.applications.readers.files import is_path
-from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Expected, Inputs, Outputs
 from gpubench.model.arguments import Buffer, InOut
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
@@ -35,6 +36,8 @@ DTYPES = {32: np.uint32, 64: np.uint64}
 NO_PATH = {32: 2**31 - 1, 64: 2**63 - 1}
 LARGEST_EXACT = 2**53  # distances are returned as float64, which has an infinity
 HEAVIEST_EDGE = 20
+DEEPEST = 16
+STAGED_BYTES = 4096  # of pivot rows at a time; local memory holds four times this
 # Edges and heap steps that the reference may spend, about two seconds' worth.
 REFERENCE_WORK = 150_000_000
 FEWEST_SOURCES = 16
@@ -44,11 +47,12 @@ SLOW_UPDATES_PER_CORE_SECOND = 5e8
 LAUNCH_SECONDS = 2e-5
 
 
-class FloydWarshall(Application):
+class FloydWarshall(Tuned):
     name = "floyd_warshall"
     dwarf = "dynamic programming"
     description = "all-pairs shortest paths"
     variants = tuple(SOURCES)
+    knobs = dict.fromkeys(SOURCES, ("block",)) | {"tuned": ("block", "simd")}
     input_names = ("graph",)
     parameters = (
         Parameter("n", "nodes", maximum=1 << 24),
@@ -149,8 +153,7 @@ class FloydWarshall(Application):
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         if config.variant != "tuned":
             return {"block": 16, "simd": False}
-        simd = config.get("simd", device.kind == "cpu")
-        return {"block": 64 if config.n > 512 else 32, "simd": simd}
+        return shipped(self.name, device, n=config.n, cells_in_16_bytes=128 // config.bits)
 
     def objection(self, config: Config, device: Device) -> str | None:
         if config.bits not in DTYPES:
@@ -173,10 +176,13 @@ class FloydWarshall(Application):
             lanes = math.gcd(config.block, 16)
             defines |= {"LANES": lanes, "DISTV": f"{scalar}{lanes}"}
         elif config.variant == "tuned":
-            deepest = 1024 // config.bits if config.block <= 128 else 8
-            depth = max(d for d in range(4, deepest + 1, 4) if config.block % d == 0)
-            defines |= {"DIST4": f"{scalar}4", "QUADS": _quads(config), "DEPTH": depth}
-            if "ptx" in device.features and config.bits == 32:
+            defines |= {
+                "DIST4": f"{scalar}4",
+                "QUADS": _quads(config),
+                "DEPTH": _depth(config),
+                "LATE": 0, "SHARED_ROWS": 0,
+            }
+            if "ptx" in device.features and config.bits == 32 and _quads(config) == 2:
                 options = ["-cl-nv-maxrregcount=128"]  # so that two groups share a multiprocessor
         source = kernel_source("floyd_warshall/common.cl", f"floyd_warshall/{name}.cl")
         return Program(source, defines, options)
@@ -200,8 +206,10 @@ class FloydWarshall(Application):
         def launch(kernel: str, across: int, down: int, *args: int) -> None:
             ctx.launch(kernel, (across * side, down * side), (side, side), *matrix, *args)
 
+        bulk_closes_pivots = variant == "tuned" and not ctx.config.simd
         for pivot in range(tiles):
-            launch("diagonal", 1, 1, pivot)
+            if pivot == 0 or not bulk_closes_pivots:
+                launch("diagonal", 1, 1, pivot)
             if variant == "per_tile":
                 others = [tile for tile in range(tiles) if tile != pivot]
                 for other in others:
@@ -243,6 +251,12 @@ def _parts(pivot: int, tiles: int) -> dict[str, list[tuple[range, range]]]:
 def _quads(config: Config) -> int:
     """Vectors of four cells in each row that a work-item of the tuned variant owns."""
     return 2 if config.block > 64 and config.block % 8 == 0 else 1
+
+
+def _depth(config: Config) -> int:
+    """Pivots that the tuned variant stages at a time."""
+    most = min(DEEPEST, STAGED_BYTES // (config.block * config.bits // 8))
+    return max((d for d in range(4, most + 1, 4) if config.block % d == 0), default=4)
 
 
 def _side(config: Config) -> int:

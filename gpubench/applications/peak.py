@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpubench.applications.support.tiling import VECTOR_WIDTHS, knob, width_objection
-from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Expected, Inputs, Outputs
 from gpubench.model.arguments import Buffer, In, Out
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
@@ -14,26 +15,28 @@ from gpubench.model.parameter import Config, Parameter
 from gpubench.model.program import Program
 from gpubench.model.shapes import group_objection
 
+KNOBS = ("group_size", "chains", "vector_width", "unroll")
 # (x * -2 + 4) * -0.5 + 3 is x + 1, so the result counts the rounds that were really done.
 COEFFICIENTS = (-2.0, 4.0, -0.5, 3.0)
 # With starts and rounds up to this, every value is a whole number that float32 holds exactly.
 LARGEST_COUNT = 1 << 22
 # Measured roughly, for estimates only.
-OPERATIONS_PER_CORE_SECOND = {"baseline": 8e8, "interleaved": 8e10}
+OPERATIONS_PER_CORE_SECOND = {"baseline": 8e8, "interleaved": 8e10, "tuned": 8e10}
 
 
-class Peak(Application):
+class Peak(Tuned):
     name = "peak"
     dwarf = "microbenchmark"
     description = "float32 multiply-add rate"
-    variants = ("baseline", "interleaved")
+    variants = ("baseline", "interleaved", "tuned")
+    knobs = {"baseline": KNOBS[:1], "interleaved": KNOBS, "tuned": KNOBS}
     parameters = (
         Parameter("n", "independent numbers", maximum=1 << 30),
         Parameter("rounds", "pairs of multiply-adds on each", maximum=LARGEST_COUNT),
         knob("group_size", "work-items in a group", (1, 64, 128, 256), 1024),
-        knob("chains", "interleaved: registers in flight", (1, 2, 4, 8, 12, 16), 32),
-        knob("vector_width", "interleaved: numbers in a chain", VECTOR_WIDTHS, 16),
-        knob("unroll", "interleaved: rounds in the loop's body", (1, 4, 16, 64), 64),
+        knob("chains", "registers in flight", (1, 2, 4, 8, 12, 16), 32),
+        knob("vector_width", "numbers in a chain", VECTOR_WIDTHS, 16),
+        knob("unroll", "rounds in the loop's body", (1, 4, 16, 64), 64),
     )
     presets = {
         "tiny": {"n": 3 << 10, "rounds": 1024},
@@ -61,9 +64,7 @@ class Peak(Application):
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         if config.variant == "baseline":
             return {"group_size": 256, "chains": 1, "vector_width": 1, "unroll": 1}
-        if device.kind == "cpu":
-            return {"group_size": 1, "chains": 12, "vector_width": 16, "unroll": 1}
-        return {"group_size": 256, "chains": 16, "vector_width": 1, "unroll": 64}
+        return shipped(self.name, device)
 
     def objection(self, config: Config, device: Device) -> str | None:
         return width_objection(config.vector_width) or group_objection((config.group_size,), device)

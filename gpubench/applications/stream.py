@@ -8,7 +8,8 @@ import numpy as np
 from gpubench.applications.readers.arrays import read_array
 from gpubench.applications.support.error_bounds import SMALLEST_NORMAL
 from gpubench.applications.support.tiling import VECTOR_WIDTHS, knob, switch, width_objection
-from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Expected, Inputs, Outputs
 from gpubench.model.arguments import Buffer, In, Out
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
@@ -19,23 +20,25 @@ from gpubench.model.shapes import group_objection
 
 OPERANDS = {"copy": ("x",), "scale": ("x",), "add": ("x", "y"), "triad": ("x", "y")}
 OPERATIONS = {"copy": 0, "scale": 1, "add": 1, "triad": 2}
+KNOBS = ("group_size", "vector_width", "nontemporal")
 # A power of two multiplies exactly, so triad has one right answer, fused or not.
 SCALAR = 0.5
 BYTES_PER_CORE_SECOND = 1e10  # measured roughly, for estimates only
 
 
-class Stream(Application):
+class Stream(Tuned):
     name = "stream"
     dwarf = "microbenchmark"
     description = "memory bandwidth"
-    variants = ("baseline", "vectors")
+    variants = ("baseline", "vectors", "tuned")
+    knobs = {"baseline": KNOBS[:1], "vectors": KNOBS, "tuned": KNOBS}
     input_names = ("x", "y")
     parameters = (
         Parameter("n", "elements of each array", maximum=1 << 30),
         Parameter("operation", "which loop", default="triad", kind=str, values=tuple(OPERANDS)),
         knob("group_size", "work-items in a group", (64, 128, 256, 512, 1024), 4096),
-        knob("vector_width", "vectors: floats for each work-item", VECTOR_WIDTHS, 16),
-        switch("nontemporal", "vectors: store past a CPU's caches"),
+        knob("vector_width", "floats for each work-item", VECTOR_WIDTHS, 16),
+        switch("nontemporal", "store past a CPU's caches"),
     )
     presets = {
         "tiny": {"n": 1 << 11},
@@ -79,10 +82,8 @@ class Stream(Application):
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         if config.variant == "baseline":
             return {"group_size": 256, "vector_width": 1, "nontemporal": False}
-        if device.kind == "cpu":
-            beyond_caches = self.footprint(config) > device.cache_size
-            return {"group_size": 256, "vector_width": 16, "nontemporal": beyond_caches}
-        return {"group_size": 256, "vector_width": 4, "nontemporal": False}
+        excess = self.footprint(config) - device.cache_size
+        return shipped(self.name, device, bytes_beyond_cache=excess)
 
     def objection(self, config: Config, device: Device) -> str | None:
         if config.nontemporal and device.kind == "gpu":

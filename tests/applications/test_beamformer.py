@@ -6,17 +6,22 @@ from support import QUICK, assert_all_verified, assert_caught, oclgrind_log
 
 import gpubench as gb
 from gpubench.applications import beamformer as module
+from gpubench.applications.support.beam_kernels import MOST_STAGED_ANTENNAS
+from gpubench.backends.nvrtc import compile_cubin
+from gpubench.engine.binding import bound
 from gpubench.measure.comparison import verify
+from gpubench.measure.link import build_of
 from gpubench.model.parameter import Config
 from gpubench.model.status import PointError
 
 APP = gb.apps()["beamformer"]
 ODD = {"nantennas": 5, "nbeams": 19, "npol": 2, "naccumulate": 3, "nchannels": 2, "nchunks": 3}
 ODD |= {"nwarps_per_block": 7}
+HOPPER = {"name": "NVIDIA H100", "kind": "gpu", "backend": "cuda", "features": {"dp4a", "mma_int8"}}
 
 
-class EmulatedDp4a(type(APP)):
-    """The dp4a kernel, which falls back on plain C where the instruction is missing."""
+class Emulated(type(APP)):
+    """The dp4a and staged kernels, which fall back on plain C without their instructions."""
 
     def objection(self, config, device):
         return None
@@ -39,27 +44,54 @@ def extreme_inputs(antennas=32):
     return {"voltages": voltages, "weights": weights}
 
 
-def assert_right_at_full_scale(app, variant, device):
-    inputs = extreme_inputs()
-    power = gb.compute(app, {"variant": variant}, inputs=inputs, device=device)["power"]
+def assert_right_at_full_scale(app, params, device, antennas=32):
+    inputs = extreme_inputs(antennas)
+    power = gb.compute(app, params, inputs=inputs, device=device)["power"]
     assert (power.dtype, power.shape) == (np.float32, (2, 24, 3))
     np.testing.assert_allclose(power, by_definition(**inputs, naccumulate=16), rtol=2e-6)
 
 
+def gpus():
+    return [device for device in gb.devices() if device.kind == "gpu"]
+
+
 @pytest.mark.parametrize("variant", ["baseline", "portable", "dp4a"])
 def test_full_scale_voltages_do_not_overflow(variant):
-    assert_right_at_full_scale(EmulatedDp4a(), variant, "cpu")
+    assert_right_at_full_scale(Emulated(), {"variant": variant}, "cpu")
+
+
+def test_the_largest_staged_amplitudes_are_exact():
+    assert_right_at_full_scale(Emulated(), {"instruction": "mma"}, "cpu", MOST_STAGED_ANTENNAS)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("variant", APP.variants)
 def test_full_scale_voltages_do_not_overflow_on_a_gpu(variant):
-    assert_right_at_full_scale(APP, variant, "gpu")
+    assert_right_at_full_scale(APP, {"variant": variant}, "gpu")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("antennas", [64, MOST_STAGED_ANTENNAS, MOST_STAGED_ANTENNAS + 1])
+def test_the_largest_staged_amplitudes_are_exact_on_a_gpu(antennas):
+    for device in gpus():
+        assert_right_at_full_scale(APP, {}, device, antennas)
 
 
 def test_odd_shapes_and_group_sizes_are_right():
     params = ODD | {"variant": ["baseline", "portable", "dp4a"], "warps": [1, 3]}
-    assert_all_verified(gb.run(EmulatedDp4a(), params, device="cpu", protocol=QUICK))
+    assert_all_verified(gb.run(Emulated(), params, device="cpu", protocol=QUICK))
+
+
+def test_odd_shapes_are_right_in_stages():
+    params = ODD | {"instruction": "mma", "nantennas": 40, "nbeams": 115, "naccumulate": 12}
+    params |= {"nchunks": [3, 4], "warps": 3, "beams": 2, "bins": 2}
+    assert_all_verified(gb.run(Emulated(), params, device="cpu", protocol=QUICK))
+
+
+@pytest.mark.gpu
+def test_the_tuned_variant_is_right_at_odd_shapes_on_a_gpu():
+    params = ODD | {"nantennas": [5, 48], "nbeams": 275, "naccumulate": [3, 12]}
+    assert_all_verified(gb.run(APP, params, device=gpus(), protocol=QUICK))
 
 
 @pytest.mark.gpu
@@ -88,22 +120,56 @@ def test_the_huge_preset_is_beanfarmers_default_shape():
     assert module._samples(Config(defaults)) == 51_200
 
 
-def test_the_default_variant_is_the_best_that_the_device_has():
-    cpu, problem = gb.devices()[-1], Config(ODD)
+@pytest.mark.parametrize(
+    ("device", "params", "instruction"),
+    [
+        (HOPPER, {}, "wgmma"),
+        (HOPPER, {"naccumulate": 3}, "mma"),
+        (HOPPER, {"warps": 2}, "mma"),
+        (HOPPER, {"nantennas": 512}, "mma"),
+        (HOPPER, {"nantennas": 513}, "scalar"),
+        (HOPPER | {"backend": "opencl"}, {}, "mma"),
+        (HOPPER | {"name": "NVIDIA A100"}, {}, "mma"),
+        ({"kind": "gpu", "features": {"dp4a"}}, {}, "dp4a"),
+        ({"kind": "gpu", "features": set()}, {}, "scalar"),
+        ({"kind": "cpu", "features": set()}, {}, "vector"),
+    ],
+)
+def test_the_default_is_the_best_instruction_that_applies(device, params, instruction):
+    device = dataclasses.replace(gb.devices()[0], **device)
+    config, _ = bound(APP, (), None).resolve(params, device)
+    assert (config.variant, config.instruction) == ("tuned", instruction)
+    assert APP.objection(config, device) is None
 
-    def default_with(*features):
-        device = dataclasses.replace(cpu, kind="gpu", features=frozenset(features))
-        return APP.default_variant(problem, device)
 
-    assert default_with("dp4a", "mma_int8") == "tensor"
-    assert default_with("dp4a") == "dp4a"
-    assert APP.default_variant(problem, cpu) == "portable"
+@pytest.mark.parametrize("instruction", ["mma", "wgmma"])
+def test_the_staged_kernels_compile_for_hopper(instruction):
+    pytest.importorskip("cuda.bindings")
+    device = dataclasses.replace(gb.devices()[0], **HOPPER)
+    config, _ = bound(APP, (), None).resolve({"instruction": instruction}, device)
+    build = build_of(APP.program(config, device), QUICK)
+    assert compile_cubin(build, "sm_90").cubin.startswith(b"\x7fELF")
 
 
 def test_a_variant_that_the_device_lacks_is_invalid():
     ds = gb.run(APP, ODD | {"variant": ["portable", "tensor"]}, device="cpu", protocol=QUICK)
     assert ds.status.values.tolist() == ["ok", "invalid"]
     assert "needs an NVIDIA GPU" in ds.message.sel(variant="tensor").item()
+
+
+@pytest.mark.parametrize(
+    ("device", "params", "message"),
+    [
+        (HOPPER | {"features": set()}, {}, "Use instruction='vector'"),
+        (HOPPER | {"backend": "opencl"}, {}, "needs an H100 or H200 through CUDA"),
+        (HOPPER, {"naccumulate": 6}, "an naccumulate that 4 divides"),
+        (HOPPER, {"warps": 2}, "warps to be one of (4, 8, 12, 16), not 2"),
+    ],
+)
+def test_what_wgmma_lacks_is_explained(device, params, message):
+    device = dataclasses.replace(gb.devices()[0], **device)
+    config, _ = bound(APP, (), None).resolve(params | {"instruction": "wgmma"}, device)
+    assert message in APP.objection(config, device)
 
 
 @pytest.mark.parametrize(
@@ -135,6 +201,10 @@ def test_a_conjugated_product_is_caught():
     assert_caught(APP, "convert_int16(rr - ii)", "convert_int16(rr + ii)")
 
 
-@pytest.mark.parametrize("variant", ["baseline", "portable", "dp4a"])
-def test_the_kernels_stay_in_bounds_and_do_not_race(variant):
-    assert oclgrind_log(EmulatedDp4a(), ODD | {"variant": variant, "nchunks": 1}) == ""
+@pytest.mark.parametrize(
+    "params",
+    [{"variant": variant} for variant in ("baseline", "portable", "dp4a")]
+    + [{"instruction": "mma", "warps": 2, "nchannels": 1}],
+)
+def test_the_kernels_stay_in_bounds_and_do_not_race(params):
+    assert oclgrind_log(Emulated(), ODD | params | {"nchunks": 1}) == ""

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -6,10 +8,12 @@ from support import QUICK, assert_all_verified, assert_caught, oclgrind_log
 
 import gpubench as gb
 from gpubench.applications.conv2d import FOR_A_CPU, FOR_A_GPU
+from gpubench.engine.binding import bound
 
 APP = gb.apps()["conv2d"]
 UNSTAGED = FOR_A_GPU | {"stage_image": False, "unroll": False, "work_x": 4, "vector_width": 2}
-LAYOUTS = [{"variant": "baseline"}, FOR_A_CPU, FOR_A_GPU, UNSTAGED]
+STRIPS = {"strip_rows": 2, "strips": 2}
+LAYOUTS = [{"variant": "baseline"}, FOR_A_CPU, FOR_A_GPU, UNSTAGED, STRIPS]
 SOBEL = np.array([[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]])
 
 
@@ -23,6 +27,29 @@ def test_sizes_that_no_tile_divides_are_right(params):
     assert_all_verified(ds)
     assert (ds.operations == 2 * 49 * ds.rows * ds.cols).all()
     assert (ds.footprint == ds.bytes_read + ds.bytes_written).all()
+
+
+@pytest.mark.gpu
+def test_sizes_that_no_tile_divides_are_right_on_a_gpu():
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    params = {"rows": 67, "cols": [1, 260], "channels": 3, "filter_size": [1, 7, 11]}
+    assert_all_verified(gb.run(APP, params, device=gpus, protocol=QUICK))
+
+
+@pytest.mark.parametrize(
+    ("params", "variant", "in_strips"),
+    [
+        ({}, "tuned", True),
+        ({"filter_size": 9, "channels": 4}, "tuned", True),
+        ({"filter_size": 11}, "tuned", False),
+        ({"group_size": 64}, "tiled", False),
+    ],
+)
+def test_a_gpu_gets_strips_where_they_apply(params, variant, in_strips):
+    device = dataclasses.replace(gb.devices()[0], kind="gpu", local_memory=32 << 10)
+    config, _ = bound(APP, (), None).resolve(params, device)
+    assert (config.variant, config.strip_rows > 0) == (variant, in_strips)
+    assert APP.objection(config, device) is None
 
 
 def test_the_smallest_and_largest_filters_are_right():
@@ -62,6 +89,7 @@ def test_unusable_inputs_are_refused(image, weights, message):
     [
         ({"filter_size": 4}, "no centre"),
         ({"filter_size": 31, "unroll": True}, "Use unroll=False"),
+        ({"filter_size": 11, "strip_rows": 4}, "Use strip_rows=0"),
         ({"rows": 50_000, "cols": 50_000}, "elements, over the limit"),
     ],
 )
@@ -78,3 +106,7 @@ def test_a_transposed_filter_is_caught():
 def test_the_kernels_stay_in_bounds_and_do_not_race(params):
     sizes = {"rows": 19, "cols": 75, "channels": 3, "filter_size": 3}
     assert oclgrind_log(APP, sizes | params) == ""
+
+
+def test_strips_of_aligned_rows_stay_in_bounds_and_do_not_race():
+    assert oclgrind_log(APP, {"rows": 9, "cols": 132, **STRIPS}) == ""

@@ -47,6 +47,13 @@ def test_both_tuned_layouts_are_right_for_awkward_blocks():
     assert_all_verified(gb.run(APP, params, protocol=QUICK))
 
 
+@pytest.mark.gpu
+def test_every_block_of_the_tuned_variant_is_right_on_a_gpu():
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    params = {"n": [1, 391], "block": [12, 64, 128], "degree": 2}
+    assert_all_verified(gb.run(APP, params, device=gpus, protocol=QUICK))
+
+
 def test_the_rungs_launch_as_the_study_describes():
     ds = gb.run(APP, {"variant": ["per_tile", "trimmed"], "n": 32, "block": 8}, protocol=QUICK)
     assert ds.launches.sum("kernel").values.tolist() == [4**3, 3 * 4]

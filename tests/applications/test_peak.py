@@ -29,6 +29,13 @@ def test_any_size_and_number_of_rounds_is_right_and_counted(params):
     assert ds.operations.sel(n=2311, rounds=37) == 4 * 2311 * 37
 
 
+@pytest.mark.gpu
+def test_any_size_is_right_on_a_gpu():
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    params = {"n": [1, 4099], "rounds": 101}
+    assert_all_verified(gb.run(APP, params, device=gpus, protocol=QUICK))
+
+
 def test_the_most_rounds_stay_exact():
     assert_all_verified(gb.run(APP, {"n": 5, "rounds": LARGEST_COUNT}, protocol=QUICK))
 

@@ -1,8 +1,11 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from support import QUICK, assert_all_verified, assert_caught, oclgrind_log
 
 import gpubench as gb
+from gpubench.model.parameter import Config
 
 APP = gb.apps()["stream"]
 
@@ -15,10 +18,28 @@ def test_each_loop_is_right_and_counted_as_stream_counts_it():
     assert (ds.footprint == ds.bytes_read + ds.bytes_written).all()
 
 
-@pytest.mark.parametrize("params", [{"variant": "baseline"}, {"nontemporal": True}])
+@pytest.mark.parametrize(
+    "params", [{"variant": "baseline"}, {"variant": "vectors"}, {"nontemporal": True}]
+)
 def test_sizes_that_fill_no_vector_or_group_are_right(params):
     sizes = {"n": [1, 15, 16, 4096, 4099]}
     assert_all_verified(gb.run(APP, sizes | params, device="cpu", protocol=QUICK))
+
+
+@pytest.mark.gpu
+def test_sizes_that_fill_no_vector_or_group_are_right_on_a_gpu():
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    assert_all_verified(gb.run(APP, {"n": [1, 4099]}, device=gpus, protocol=QUICK))
+
+
+@pytest.mark.parametrize(
+    ("kind", "n", "width", "nontemporal"),
+    [("cpu", 100, 16, False), ("cpu", 101, 16, True), ("gpu", 101, 4, False)],
+)
+def test_only_a_cpu_stores_past_a_cache_that_is_too_small(kind, n, width, nontemporal):
+    device = dataclasses.replace(gb.devices()[0], kind=kind, cache_size=1200)
+    values = APP.defaults(Config(n=n, operation="triad", variant="tuned"), device)
+    assert (values["vector_width"], values["nontemporal"]) == (width, nontemporal)
 
 
 def test_a_users_arrays_and_files_are_taken(tmp_path):
