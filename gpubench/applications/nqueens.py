@@ -36,7 +36,7 @@ PARTIAL_PLACEMENTS = (
 # fmt: on
 # Measured roughly, for estimates only.
 NODES_PER_CORE_SECOND = 5e7
-TUNED_NODES_PER_CORE_SECOND = 1.5e8
+TUNED_NODES_PER_CORE_SECOND = 7e7
 GROWTH_PER_ROW = 8.5
 # The deepest stacks of so many work-items fit into 32 KiB of local memory.
 GPU_GROUP = 64
@@ -133,7 +133,7 @@ class Nqueens(Tuned):
         group = _queue_group(device)
         # A stack has the idle row, and one for each row but the last after the opening. A lone
         # work-item can afford the deepest, so that one build serves every board.
-        depth = max(config.n - _split(config), 1) if group > 1 else len(KNOWN_SOLUTIONS)
+        depth = max(config.n - _split(config), 1) if group > 1 else len(KNOWN_SOLUTIONS) + 1
         defines = {"GROUP": group, "DEPTH": depth, "BURST": config.burst}
         return Program(kernel_source("nqueens/baseline.cl", "nqueens/tuned.cl"), defines)
 

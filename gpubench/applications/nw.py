@@ -21,7 +21,7 @@ MOST_CELLS_KEPT = 1 << 25
 MARGIN = 8  # words before column 1 in a row that strips fill, so that it starts a 32-byte sector
 # Measured roughly, for estimates only.
 CELLS_PER_CORE_SECOND = 1e8
-SERIAL_CELLS_PER_CORE_SECOND = 7e8
+SERIAL_CELLS_PER_CORE_SECOND = 4e8
 
 
 class Nw(wavefront.Alignment):

@@ -21,7 +21,7 @@ GAP = len(proteins.LETTERS)
 OPERATIONS_PER_CELL = 11
 # Measured roughly, for estimates only.
 CELLS_PER_CORE_SECOND = 4e7
-SERIAL_CELLS_PER_CORE_SECOND = 2e8
+SERIAL_CELLS_PER_CORE_SECOND = 1e8
 
 
 class Swat(wavefront.Alignment):

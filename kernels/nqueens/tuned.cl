@@ -8,50 +8,67 @@
 // Steps do not remember where the queens are. The few solutions that a rotation leaves as they are
 // come from a search of their own.
 
-// A row is the columns that are taken (with those off the board), attacked along the two diagonals,
-// and left to try. This one lies under each stack: it leads nowhere, and is no solution.
-#define IDLE (uint4)(0x7fffffffu, 0x40000000u, 0u, 0u)
+// As in the baseline, but `taken` includes the columns off the board.
+typedef struct __attribute__((aligned(16))) {
+    uint taken, rising, falling, untried;
+} row_state;
 
-uint4 after_queen(uint4 row, uint queen) {
-    uint taken = row.x + queen, rising = (row.y + queen) << 1, falling = (row.z + queen) >> 1;
-    return (uint4)(taken, rising, falling, ~(taken | rising | falling));
+row_state after_queen(row_state row, uint queen) {
+    row.taken += queen;
+    row.rising = (row.rising + queen) << 1;
+    row.falling = (row.falling + queen) >> 1;
+    row.untried = ~(row.taken | row.rising | row.falling);
+    return row;
 }
 
 // `tallies` has the number of openings, and then how many of them have been taken.
 __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
 void search_queue(__global uint *totals, __global int *tallies, __global const int *openings, int n,
                   int split) {
-    __local uint4 stacks[DEPTH * GROUP];
+    __local row_state stacks[DEPTH * GROUP];
     int bottom = get_local_id(0), top = bottom, listed = tallies[0];
-    uint4 row = stacks[bottom] = IDLE;
+    // Under each stack lies a row that leads nowhere and is no solution, for idle steps.
+    const row_state idle = {0x7fffffffu, 0x40000000u, 0, 0}, first = {~0u << n, 0, 0, 0};
+    row_state row = stacks[bottom] = idle;
     ulong solutions = 0;
     while (true) {
         if (top == bottom) {
             int ticket = atomic_inc(tallies + 1);
             if (ticket >= listed) break;
-            row = (uint4)(~0u << n, 0u, 0u, 0u);
+            row = first;
             // The last queen of the opening is placed by a step, which may find it a solution.
             uint digits = openings[ticket];
             for (int placed = 1; placed < split; placed++, digits /= n)
                 row = after_queen(row, 1u << digits % n);
-            row.w = 1u << digits;
+            row.untried = 1u << digits;
             top += GROUP;
         }
         uint found = 0;
 #pragma unroll
         for (int step = 0; step < BURST; step++) {
-            uint others = row.w & (row.w - 1), queen = row.w - others;
-            row.w = others;
+            uint others = row.untried & (row.untried - 1), queen = row.untried - others;
+            row.untried = others;
+#if GROUP == 1  // a CPU would mispredict the branches, so it always stores and loads
+            stacks[top] = row;
+            top += others != 0;
+            row = after_queen(row, queen);
+            found += row.taken == ~0u;
+            stacks[top] = row;
+            top -= !row.untried;
+            row = stacks[top];
+            if (top == bottom) break;
+#else
             if (others) {
                 stacks[top] = row;
                 top += GROUP;
             }
             row = after_queen(row, queen);
-            found += row.x == ~0u;
-            if (!row.w) {
+            found += row.taken == ~0u;
+            if (!row.untried) {
                 top = max(top - GROUP, bottom);
                 row = stacks[top];
             }
+#endif
         }
         solutions += found;
     }
