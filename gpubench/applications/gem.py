@@ -11,7 +11,8 @@ from gpubench.applications.readers.files import is_path
 from gpubench.applications.readers.molecules import read_molecule, read_surface
 from gpubench.applications.support.error_bounds import UNIT_ROUNDOFF
 from gpubench.applications.support.group_sizes import GROUP_SIZE, group_size_objection
-from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Expected, Inputs, Outputs
 from gpubench.model.arguments import Buffer, In, Out
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
@@ -30,10 +31,11 @@ ROUNDINGS_PER_TERM = 16
 REFERENCE_PAIRS = 100_000_000  # about a second's worth
 FEWEST_CHECKED = 64
 BATCH_PAIRS = 1 << 17
-PAIRS_PER_CORE_SECOND = 3e8
+PAIRS_PER_CORE_SECOND = {"baseline": 3e8, "tuned": 2e9}
+VECTOR_WIDTHS = (1, 2, 4, 8, 16)
 
 
-class Gem(Application):
+class Gem(Tuned):
     name = "gem"
     dwarf = "n-body methods"
     description = "electrostatic potential on a molecule's surface"
@@ -53,7 +55,16 @@ class Gem(Application):
             maximum=ION_EXCLUSION,
         ),
         GROUP_SIZE,
+        Parameter(
+            "vertices_per_item",
+            "vertices that share a work-item's read of an atom",
+            default=1,
+            tuning=True,
+            values=VECTOR_WIDTHS,
+        ),
     )
+    variants = ("baseline", "tuned")
+    knobs = {"baseline": ("group_size",), "tuned": ("group_size", "vertices_per_item")}
     presets = {
         "tiny": {"atoms": 81, "vertices": 1082},
         "small": {"atoms": 2806, "vertices": 7194},
@@ -133,16 +144,35 @@ class Gem(Application):
         return 16 * config.atoms + 28 * config.vertices
 
     def core_seconds(self, config: Config) -> float:
-        return config.atoms * config.vertices * (2 if config.salt else 1) / PAIRS_PER_CORE_SECOND
+        pairs = config.atoms * config.vertices * (2 if config.salt else 1)
+        return pairs / PAIRS_PER_CORE_SECOND[config.variant]
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
+        if config.variant == "tuned":
+            return shipped(self.name, device, vertices=config.vertices)
         return {"group_size": 64 if device.kind == "cpu" else 128}
 
     def objection(self, config: Config, device: Device) -> str | None:
+        if config.vertices_per_item not in VECTOR_WIDTHS:
+            return (
+                f"vertices_per_item={config.vertices_per_item} is no width of a vector: "
+                "give 1, 2, 4, 8 or 16."
+            )
         return group_size_objection(config.group_size, device)
 
     def program(self, config: Config, device: Device) -> Program:
-        return Program(kernel_source("gem/baseline.cl"), {"SALT": config.salt > 0})
+        if config.variant == "baseline":
+            return Program(kernel_source("gem/baseline.cl"), {"SALT": config.salt > 0})
+        defines = {
+            "SALT": config.salt > 0,
+            "GROUP_SIZE": config.group_size,
+            "VECTOR_WIDTH": config.vertices_per_item,
+            "STAGED": device.kind != "cpu",
+            "UNROLL": 8,
+        }
+        # A root that must allow for denormal numbers takes a GPU three more instructions.
+        options = ["-cl-denorms-are-zero"] if device.kind == "gpu" else []
+        return Program(kernel_source("support/vectors.cl", "gem/tuned.cl"), defines, options)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
         return {
@@ -159,7 +189,9 @@ class Gem(Application):
         scale = COULOMB * (1 + ALPHA) / (config.dielectric_outside * (1 + ALPHA * beta))
         arguments = (b.atoms, b.surface, b.potential, config.atoms, config.vertices)
         constants = (config.offset, ION_EXCLUSION, kappa, background, scale)
-        ctx.launch("sum_potential", config.vertices, config.group_size, *arguments, *constants)
+        each = config.vertices_per_item if config.variant == "tuned" else 1
+        items = -(-config.vertices // each)
+        ctx.launch("sum_potential", items, config.group_size, *arguments, *constants)
 
 
 def _electrostatic_radius(molecule: np.ndarray) -> float:

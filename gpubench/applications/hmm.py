@@ -1,5 +1,6 @@
 """One Baum-Welch step for a hidden Markov model with discrete symbols."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,14 @@ import numpy as np
 from gpubench.applications.readers.arrays import read_array
 from gpubench.applications.readers.files import is_path
 from gpubench.applications.support.markov import FEWEST_VISITS, Reestimation, random_model
-from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
+from gpubench.applications.support.markov_sweeps import (
+    TILES,
+    launch_sweeps,
+    sweep_program,
+    sweep_scratch,
+)
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Expected, Inputs, Outputs
 from gpubench.model.arguments import Buffer, In, Out, Scratch
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
@@ -28,10 +36,10 @@ ROW_SUM_SLACK = 1e-4
 # Multiply-adds that the reference may spend on the new transitions, about a second's worth.
 REFERENCE_WORK = 10**10
 SAMPLED_STATES = 128
-OPERATIONS_PER_CORE_SECOND = 1e9  # measured roughly, for estimates only
+OPERATIONS_PER_CORE_SECOND = {"baseline": 1e9, "tuned": 1e10}  # rough, for estimates only
 
 
-class Hmm(Application):
+class Hmm(Tuned):
     name = "hmm"
     dwarf = "graphical models"
     description = "a Baum-Welch training step"
@@ -47,7 +55,16 @@ class Hmm(Application):
             tuning=True,
             values=(1, 16, 32, 64, 128, 256),
         ),
+        Parameter(
+            "tile",
+            "side of the block of transitions that a work-group reads",
+            default=TILES[0],
+            tuning=True,
+            values=TILES,
+        ),
     )
+    variants = ("baseline", "tuned")
+    knobs = {"baseline": ("group_size",), "tuned": ("tile",)}
     presets = {
         "tiny": {"states": 60, "symbols": 8, "length": 1000},
         "small": {"states": 60, "symbols": 900, "length": 1000},
@@ -123,64 +140,82 @@ class Hmm(Application):
 
     def footprint(self, config: Config) -> int:
         n, length = config.states, config.length
-        return 4 * (3 * n * n + 3 * length * n + 2 * n * config.symbols + 3 * n + 3 * length)
+        scratch = sum(map(math.prod, _scratch(config).values()))
+        return 4 * (2 * (n * n + n * config.symbols + n + length) + scratch)
 
     def core_seconds(self, config: Config) -> float:
-        return _operations(config) / OPERATIONS_PER_CORE_SECOND
+        return _operations(config) / OPERATIONS_PER_CORE_SECOND[config.variant]
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        if device.kind == "gpu":
-            return {"group_size": 256 if config.states > 256 else 64}
-        return {"group_size": 1}
+        on_gpu = 256 if config.states > 256 else 64
+        tuned = shipped(self.name, device, states=config.states)
+        return {"group_size": on_gpu if device.kind == "gpu" else 1} | tuned
 
     def objection(self, config: Config, device: Device) -> str | None:
+        if config.tile not in TILES:
+            return f"tile={config.tile} cannot be used: give 64, 128 or 256."
         if config.group_size & (config.group_size - 1):
             return f"group_size={config.group_size} cannot be used: give a power of two."
         return group_objection((config.group_size,), device) or group_objection((SIDE,) * 2, device)
 
     def program(self, config: Config, device: Device) -> Program:
+        if config.variant == "tuned":
+            return sweep_program(config, device)
         defines = {"GROUP": config.group_size, "FEWEST_VISITS": f"{FEWEST_VISITS}f"}
         return Program(kernel_source("hmm/baseline.cl"), defines)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
-        n, length = config.states, config.length
-        scratch = dict.fromkeys(("alpha", "beta", "ahead"), (length, n))
-        shapes = scratch | {"transposed": (n, n), "departures": (n,), "backward_sums": (length,)}
+        shapes = _scratch(config)
         return {
             **{name: In(inputs[name]) for name in self.input_names},
             **{f"new_{name}": Out(np.empty(inputs[name].shape, np.float32)) for name in MODEL},
             **{name: Scratch(np.empty(shape, np.float32)) for name, shape in shapes.items()},
-            "likelihoods": Out(np.empty(length, np.float32)),
+            "likelihoods": Out(np.empty(config.length, np.float32)),
         }
 
     def solve(self, ctx: Context) -> Outputs:
-        config, on = ctx.config, ctx.buffers
-        n, last, group = config.states, config.length - 1, config.group_size
-        sequence = (on.emissions, on.observations, n, config.symbols)
-
-        def launch(kernel: str, groups: int, *args: Any) -> None:
-            ctx.launch(kernel, groups * group, group, *args)
-
-        launch("prepare", n, on.transposed, on.alpha, on.beta, on.transitions, on.start, n, last)
-        for t in range(last + 1):
-            launch("observe", 1, on.alpha, on.likelihoods, on.alpha, *sequence, t)
-            if t < last:
-                launch("advance", n, on.alpha, on.transposed, on.alpha, n, t, t + 1)
-        for t in range(last, 0, -1):
-            launch("observe", 1, on.ahead, on.backward_sums, on.beta, *sequence, t)
-            launch("advance", n, on.beta, on.transitions, on.ahead, n, t, t - 1)
-        launch("rescale", last + 1, on.alpha, on.beta, n)
-        of_states = (on.new_start, on.new_emissions, on.departures)
-        ctx.launch("update_states", n, group, *of_states, on.alpha, on.beta, *sequence, last)
-        of_steps = (on.new_transitions, on.transitions, on.departures, on.alpha, on.ahead)
-        ctx.launch("update_transitions", (n, n), (SIDE, SIDE), *of_steps, n, last)
-        model = {name: getattr(on, f"new_{name}") for name in MODEL}
-        return model | {"likelihoods": on.likelihoods}
+        if ctx.config.variant == "tuned":
+            launch_sweeps(ctx)
+        else:
+            _launch_baseline(ctx)
+        model = {name: getattr(ctx.buffers, f"new_{name}") for name in MODEL}
+        return model | {"likelihoods": ctx.buffers.likelihoods}
 
     def finish(self, config: Config, inputs: Inputs, outputs: Outputs) -> Outputs:
         with np.errstate(all="ignore"):
             logs = np.log(outputs["likelihoods"].astype(np.float64))
         return outputs | {"log_likelihood": logs.sum()}
+
+
+def _scratch(config: Config) -> dict[str, tuple[int, ...]]:
+    if config.variant == "tuned":
+        return sweep_scratch(config)
+    n, length = config.states, config.length
+    vectors = dict.fromkeys(("alpha", "beta", "ahead"), (length, n))
+    return {**vectors, "transposed": (n, n), "departures": (n,), "backward_sums": (length,)}
+
+
+def _launch_baseline(ctx: Context) -> None:
+    config, on = ctx.config, ctx.buffers
+    n, last, group = config.states, config.length - 1, config.group_size
+    sequence = (on.emissions, on.observations, n, config.symbols)
+
+    def launch(kernel: str, groups: int, *args: Any) -> None:
+        ctx.launch(kernel, groups * group, group, *args)
+
+    launch("prepare", n, on.transposed, on.alpha, on.beta, on.transitions, on.start, n, last)
+    for t in range(last + 1):
+        launch("observe", 1, on.alpha, on.likelihoods, on.alpha, *sequence, t)
+        if t < last:
+            launch("advance", n, on.alpha, on.transposed, on.alpha, n, t, t + 1)
+    for t in range(last, 0, -1):
+        launch("observe", 1, on.ahead, on.backward_sums, on.beta, *sequence, t)
+        launch("advance", n, on.beta, on.transitions, on.ahead, n, t, t - 1)
+    launch("rescale", last + 1, on.alpha, on.beta, n)
+    of_states = (on.new_start, on.new_emissions, on.departures)
+    ctx.launch("update_states", n, group, *of_states, on.alpha, on.beta, *sequence, last)
+    of_steps = (on.new_transitions, on.transitions, on.departures, on.alpha, on.ahead)
+    ctx.launch("update_transitions", (n, n), (SIDE, SIDE), *of_steps, n, last)
 
 
 def _operations(problem: Config) -> int:

@@ -9,9 +9,15 @@ from gpubench.applications.readers.files import is_path
 from gpubench.applications.readers.points import read_points
 from gpubench.applications.support.group_sizes import GROUP_SIZE, group_size_objection
 from gpubench.applications.support.lloyd_check import LONGEST_CHUNK, expectations
-from gpubench.model.application import Application, Context, Counts, Inputs, Outputs
+from gpubench.applications.support.lloyd_rounds import (
+    batch_buffers,
+    centroids_by_round,
+    chunks,
+    round_program,
+)
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Inputs, Outputs
 from gpubench.model.arguments import Buffer, In, InOut, Out, Scratch
-from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
 from gpubench.model.metric import Metric
@@ -26,14 +32,14 @@ BLOBS = 12
 SPREADS = (1.0, 0.7, 0.5, 0.35)
 BLOB_WIDTH = 0.3
 TYPICAL_ROUNDS = 60
-DIFFERENCES_PER_CORE_SECOND = 8e8
+DIFFERENCES_PER_CORE_SECOND = {"baseline": 8e8, "tuned": 5e9}
 
 
 def _assignment_rate(n: int, features: int, clusters: int, operations: float, time: float) -> float:
     return n * operations / _round_operations(n, features, clusters) / time
 
 
-class Kmeans(Application):
+class Kmeans(Tuned):
     name = "kmeans"
     dwarf = "mapreduce"
     description = "Lloyd's k-means, to convergence"
@@ -51,7 +57,19 @@ class Kmeans(Application):
             maximum=LONGEST_CHUNK,
         ),
         GROUP_SIZE,
+        Parameter(
+            "rounds_per_launch",
+            "most rounds that an NVIDIA card runs in one launch",
+            default=1,
+            tuning=True,
+            values=(1, 512),
+        ),
     )
+    variants = ("baseline", "tuned")
+    knobs = {
+        "baseline": ("chunk", "group_size"),
+        "tuned": ("chunk", "group_size", "rounds_per_launch"),
+    }
     presets = {
         "tiny": {"n": 256},
         "small": {"n": 2048},
@@ -111,14 +129,18 @@ class Kmeans(Application):
         )
 
     def footprint(self, config: Config) -> int:
-        rows = config.n + _chunks(config) * config.clusters
-        return 4 * (rows * (config.features + 1) + config.clusters * config.features)
+        rows = config.n + chunks(config) * config.clusters
+        batch = sum(each.array.nbytes for each in batch_buffers(config).values())
+        return 4 * (rows * (config.features + 1) + config.clusters * config.features) + batch
 
     def core_seconds(self, config: Config) -> float:
         differences = config.n * config.clusters * config.features
-        return min(config.max_rounds, TYPICAL_ROUNDS) * differences / DIFFERENCES_PER_CORE_SECOND
+        rate = DIFFERENCES_PER_CORE_SECOND[config.variant]
+        return min(config.max_rounds, TYPICAL_ROUNDS) * differences / rate
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
+        if config.variant == "tuned":
+            return shipped(self.name, device, n=config.n)
         if device.kind == "cpu":
             return {"chunk": 128, "group_size": 32}
         return {"chunk": 128 if config.n > 500_000 else 32, "group_size": 128}
@@ -128,27 +150,27 @@ class Kmeans(Application):
             return f"clusters={config.clusters} is more than the {config.n} points: give fewer."
         if config.clusters * config.features > MAX_CENTROID_VALUES:
             return f"clusters times features is over the limit of {MAX_CENTROID_VALUES:,}."
-        if _chunks(config) * (config.features + 1) > MAX_ITEMS:
+        if chunks(config) * (config.features + 1) > MAX_ITEMS:
             return f"chunk={config.chunk} needs over {MAX_ITEMS:,} work-items: give a longer one."
         return group_size_objection(config.group_size, device)
 
     def program(self, config: Config, device: Device) -> Program:
-        return Program(kernel_source("kmeans/baseline.cl"), {"GROUP_SIZE": config.group_size})
+        return round_program(config, device)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
-        sums = np.empty((_chunks(config), config.clusters, config.features + 1), np.float32)
+        sums = np.empty((chunks(config), config.clusters, config.features + 1), np.float32)
         return {
             "points": In(inputs["points"]),
             "centroids": InOut(_start(config, inputs)),
             "labels": Out(np.empty(config.n, np.int32)),
             "sums": Scratch(sums),
+            **batch_buffers(config),
         }
 
     def solve(self, ctx: Context) -> Outputs:
         b, history = ctx.buffers, [_start(ctx.config, ctx.inputs)]
-        for _ in range(ctx.config.max_rounds):
-            _launch_round(ctx)
-            history.append(ctx.read(b.centroids))
+        for centroids in centroids_by_round(ctx):
+            history.append(centroids)
             if np.array_equal(history[-1], history[-2]):
                 break
         return {
@@ -159,22 +181,8 @@ class Kmeans(Application):
         }
 
 
-def _launch_round(ctx: Context) -> None:
-    config, b, size = ctx.config, ctx.buffers, ctx.config.group_size
-    n, features, clusters, chunks = config.n, config.features, config.clusters, _chunks(config)
-    shape = (features, clusters)
-    ctx.launch("assign", n, size, b.points, b.centroids, b.labels, n, *shape)
-    columns = chunks * (features + 1)
-    ctx.launch("accumulate", columns, size, b.points, b.labels, b.sums, n, *shape, config.chunk)
-    ctx.launch("average", clusters * features * size, size, b.sums, b.centroids, *shape, chunks)
-
-
 def _start(problem: Config, inputs: Inputs) -> np.ndarray:
     return inputs.get("centroids", inputs["points"][: problem.clusters])
-
-
-def _chunks(config: Config) -> int:
-    return -(-config.n // config.chunk)
 
 
 def _round_operations(n: int, features: int, clusters: int) -> int:

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from gpu_stand_in import as_on_a_gpu
 from scipy.special import eval_legendre
 from support import QUICK, assert_all_verified, assert_caught, oclgrind_log
 
@@ -12,6 +13,7 @@ from gpubench.model.status import PointError
 
 APP = gb.apps()["gem"]
 COULOMB = 332.0637
+AWKWARD = {"atoms": [1, 1009], "vertices": [1, 131], "salt": [0, 0.5], "offset": [0, 2]}
 ANGLES = np.linspace(0, np.pi, 13)
 NORMALS = np.column_stack([np.sin(ANGLES), 0 * ANGLES, np.cos(ANGLES)])
 SPHERE = np.hstack([10 * NORMALS, NORMALS])
@@ -62,8 +64,24 @@ def test_a_ball_of_atoms_has_its_own_radius_wherever_it_is():
 
 
 def test_awkward_sizes_are_right_with_and_without_salt():
-    params = {"atoms": [1, 1009], "vertices": [1, 131], "salt": [0, 0.5], "offset": [0, 2]}
-    assert_all_verified(gb.run(APP, params, protocol=QUICK))
+    assert_all_verified(gb.run(APP, AWKWARD | {"variant": ["baseline", "tuned"]}, protocol=QUICK))
+
+
+def test_the_kernel_for_gpus_is_right_at_awkward_sizes():
+    params = AWKWARD | {"vertices_per_item": 8, "group_size": 8}
+    assert_all_verified(gb.run(as_on_a_gpu(APP), params, device="cpu", protocol=QUICK))
+
+
+@pytest.mark.gpu
+def test_awkward_sizes_are_right_on_a_gpu():
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    params = AWKWARD | {"vertices_per_item": [1, 8]}
+    assert_all_verified(gb.run(APP, params, device=gpus, protocol=QUICK))
+
+
+def test_a_number_of_vertices_that_no_vector_holds_is_refused():
+    with pytest.raises(gb.GpubenchError, match="vertices_per_item=3 is no width of a vector"):
+        potential(ATOMS, vertices_per_item=3)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +138,12 @@ def test_one_missing_atom_in_thousands_is_caught():
     assert_caught(APP, "i < natoms;", "i < natoms - 1;", {"atoms": 25_086, "vertices": 200})
 
 
-@pytest.mark.parametrize(("group_size", "salt"), [(64, 0.1), (128, 0)])
-def test_the_kernel_stays_in_bounds_and_does_not_race(group_size, salt):
-    params = {"atoms": 7, "vertices": 131, "salt": salt, "group_size": group_size}
-    assert oclgrind_log(APP, params) == ""
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"variant": "baseline", "atoms": 7, "salt": 0.1},
+        {"atoms": 515, "group_size": 8, "vertices_per_item": 4},
+    ],
+)
+def test_the_kernel_stays_in_bounds_and_does_not_race(params):
+    assert oclgrind_log(APP, params | {"vertices": 37}) == ""

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from gpu_stand_in import as_on_a_cpu, as_on_a_gpu
 from hmmlearn.hmm import CategoricalHMM
 from support import QUICK, assert_all_verified, assert_caught, oclgrind_log
 
@@ -40,9 +41,33 @@ def test_the_reference_agrees_with_hmmlearn(change):
 
 def test_awkward_sizes_are_right():
     params = {"states": [1, 37], "symbols": [1, 11], "length": [1, 2, 53]}
-    ds = gb.run(APP, params, protocol=QUICK)
+    ds = gb.run(APP, params | {"variant": ["baseline", "tuned"]}, protocol=QUICK)
     assert_all_verified(ds)
     assert (ds.check == "full").all()
+
+
+@pytest.mark.parametrize("app", [APP, as_on_a_gpu(APP)], ids=["cpu", "gpu"])
+def test_several_tiles_are_right_whether_or_not_rows_hold_whole_vectors(app):
+    params = {"states": [264, 301], "symbols": 3, "length": [1, 6], "tile": 128}
+    assert_all_verified(gb.run(app, params, device="cpu", protocol=QUICK))
+
+
+@pytest.mark.gpu
+def test_awkward_sizes_are_right_on_a_gpu():
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    params = {"states": [1, 264, 301], "symbols": 3, "length": [1, 6], "tile": [64, 256]}
+    assert_all_verified(gb.run(APP, params, device=gpus, protocol=QUICK))
+
+
+def test_symbols_and_steps_that_are_both_rare_do_not_vanish_together():
+    given = {
+        "start": [1, 0],
+        "transitions": [[1, 1e-16], [0, 1]],
+        "emissions": [[1e-30, 0, 1], [0, 1, 0]],
+        "observations": [0, 1],
+    }
+    likelihoods = gb.compute(APP, inputs=given)["likelihoods"]
+    np.testing.assert_allclose(likelihoods, [1e-30, 1e-16], rtol=1e-6)
 
 
 def test_a_users_model_agrees_with_hmmlearn(tmp_path):
@@ -95,6 +120,11 @@ def test_a_group_size_that_the_sum_cannot_halve_is_refused():
         gb.compute(APP, {"group_size": 48})
 
 
+def test_a_tile_that_no_group_divides_is_refused():
+    with pytest.raises(gb.GpubenchError, match="tile=48 cannot be used: give 64, 128 or 256"):
+        gb.compute(APP, {"tile": 48})
+
+
 def test_the_sampled_check_notices_an_error_outside_the_sample(monkeypatch):
     inputs = APP.make_inputs(PROBLEM, np.random.default_rng(0))
     outputs = {name: each.values for name, each in APP.reference(PROBLEM, inputs).items()}
@@ -108,13 +138,20 @@ def test_the_sampled_check_notices_an_error_outside_the_sample(monkeypatch):
 
 
 def test_a_kernel_that_drops_one_step_of_a_thousand_is_caught():
-    assert_caught(APP, "t < last && j < n", "t < last - 1 && j < n")
+    assert_caught(APP, "t < last; t++, leaving", "t < last - 1; t++, leaving")
 
 
-@pytest.mark.parametrize(("group_size", "states"), [(1, 19), (64, 19), (256, 3)])
-def test_oclgrind_finds_nothing(group_size, states):
-    params = {"states": states, "symbols": 3, "length": 3, "group_size": group_size}
-    assert oclgrind_log(APP, params) == ""
+@pytest.mark.parametrize(
+    ("app", "params"),
+    [
+        (APP, {"states": 19, "variant": "baseline"}),
+        (APP, {"states": 67}),
+        (as_on_a_cpu(APP), {"states": 72}),
+    ],
+    ids=["baseline", "gpu", "cpu"],
+)
+def test_oclgrind_finds_nothing(app, params):
+    assert oclgrind_log(app, params | {"symbols": 3, "length": 3}) == ""
 
 
 def test_an_explanation_too_rare_for_float32_is_never_passed_as_right():

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from gpu_stand_in import as_on_a_cpu, as_on_a_gpu
 from sklearn.cluster import KMeans
 from support import QUICK, assert_all_verified, assert_caught, oclgrind_log, with_source
 
@@ -11,6 +12,7 @@ from gpubench.model.parameter import Config
 from gpubench.model.status import PointError
 
 APP = gb.apps()["kmeans"]
+ON_A_GPU, ON_NVIDIA = as_on_a_gpu(APP), as_on_a_gpu(APP, "ptx")
 POINTS = APP.make_inputs(Config(n=701, features=6), np.random.default_rng(0))["points"]
 
 
@@ -29,8 +31,46 @@ def test_it_agrees_with_scikit_learn_from_the_same_start():
 
 def test_awkward_sizes_are_right_converged_or_not():
     params = {"n": [3, 4099], "features": [1, 37], "clusters": [1, 3], "max_rounds": [2, 500]}
-    assert_all_verified(gb.run(APP, params, protocol=QUICK))
+    assert_all_verified(gb.run(APP, params | {"variant": ["baseline", "tuned"]}, protocol=QUICK))
     assert clustered([[7.0]], clusters=1)["centroids"].tolist() == [[7]]
+
+
+@pytest.mark.parametrize(("features", "kernel"), [(37, "sum_parts"), (97, "assign")])
+def test_a_gpu_takes_one_pass_where_its_points_fit_local_memory(features, kernel):
+    params = {"n": [3, 1029], "features": features, "clusters": 3, "chunk": 64}
+    ds = gb.run(ON_A_GPU, params, device="cpu", protocol=QUICK)
+    assert_all_verified(ds)
+    assert kernel in ds.kernel
+
+
+@pytest.mark.parametrize("max_rounds", [4, 500])
+def test_rounds_that_share_a_launch_give_what_single_rounds_give(max_rounds):
+    def run(app, **params):
+        params |= {"max_rounds": max_rounds}
+        return gb.compute(app, params, inputs={"points": POINTS}, device="cpu")
+
+    # A CPU uses up its polls within the time for which a busy machine may hold a thread back.
+    patient = with_source(ON_NVIDIA, lambda source: source.replace("; polls++", ";"))
+    single = run(ON_A_GPU)
+    assert single["rounds"] > 3
+    for rounds in (3, 512):
+        for name, values in run(patient, rounds_per_launch=rounds).items():
+            np.testing.assert_array_equal(values, single[name])
+
+
+def test_a_wait_that_runs_out_fails_the_point():
+    def never_done(source):
+        return source.replace("atomic_inc(progress + DONE);", "").replace("1 << 24", "9")
+
+    with pytest.raises(gb.GpubenchError, match=r"gave up\. Give rounds_per_launch=1"):
+        gb.compute(with_source(ON_NVIDIA, never_done), inputs={"points": POINTS}, device="cpu")
+
+
+@pytest.mark.gpu
+def test_awkward_sizes_are_right_on_a_gpu():
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    params = {"n": [3, 40_099], "features": [1, 32, 37], "rounds_per_launch": [1, 7]}
+    assert_all_verified(gb.run(APP, params | {"clusters": 3}, device=gpus, protocol=QUICK))
 
 
 def test_the_counts_follow_the_rounds_that_were_run():
@@ -39,8 +79,9 @@ def test_the_counts_follow_the_rounds_that_were_run():
     assert ds.assignment_rate.item() == pytest.approx(3 * 500 / ds.time.item())
 
 
-def test_a_tie_goes_to_the_first_centroid_and_an_empty_cluster_stays():
-    found = clustered([[0], [1], [2]], centroids=[[0], [2], [50]])
+@pytest.mark.parametrize("app", [APP, ON_A_GPU], ids=["default", "gpu"])
+def test_a_tie_goes_to_the_first_centroid_and_an_empty_cluster_stays(app):
+    found = clustered([[0], [1], [2]], centroids=[[0], [2], [50]], app=app)
     assert found["labels"].tolist() == [0, 0, 1]
     assert found["centroids"].tolist() == [[0.5], [2], [50]]
 
@@ -114,10 +155,18 @@ def test_inputs_that_do_not_fit_together_are_refused():
     ],
 )
 def test_a_broken_kernel_is_caught(right, broken):
-    assert_caught(APP, right, broken)
+    assert_caught(APP, right, broken, {"problem_size": "tiny", "variant": "baseline"})
 
 
-@pytest.mark.parametrize(("chunk", "group_size"), [(128, 32), (32, 128)])
-def test_the_kernels_stay_in_bounds_and_do_not_race(chunk, group_size):
-    params = {"n": 131, "features": 2, "clusters": 3, "max_rounds": 2}
-    assert oclgrind_log(APP, params | {"chunk": chunk, "group_size": group_size}) == ""
+@pytest.mark.parametrize(
+    ("app", "params"),
+    [
+        (APP, {"variant": "baseline", "features": 2, "chunk": 32, "group_size": 128}),
+        (APP, {"features": 8, "chunk": 64, "group_size": 32}),
+        (APP, {"features": 3, "chunk": 32, "group_size": 64}),
+        (as_on_a_cpu(APP), {"features": 9}),
+    ],
+    ids=["baseline", "padded", "unpadded", "cpu"],
+)
+def test_the_kernels_stay_in_bounds_and_do_not_race(app, params):
+    assert oclgrind_log(app, params | {"n": 131, "clusters": 3, "max_rounds": 2}) == ""
