@@ -26,12 +26,14 @@ class Row:
     unit: str  # the metric that states the speed
     targets: dict
     params: dict = field(default_factory=lambda: HUGE)
+    variant: str = "tuned"
 
 
 GPU_ROWS = [
     Row("stream", "", "bandwidth", {3.02e12: 0.95}),
     Row("peak", "", "flops", {64.8e12: 0.95}),
     Row("beamformer", "", "flops", {600e12: 1}),
+    Row("beamformer", "`dp4a`", "flops", {90e12: 1}, variant="dp4a"),
     Row("floyd_warshall", "", "update_rate", {MIN_PLUS: 0.75}),
     Row("gemm", "", "flops", {"cuBLAS": 0.9}),
     Row("fft", "2²¹", "flops", {"cuFFT": 0.8}, {"n": 2**21}),
@@ -85,7 +87,7 @@ class Table:
 
     def measured(self, row, device):
         """By label. A library is the same on either back end, so it runs beside the first."""
-        versions = {"tuned": (row.app, {"variant": "tuned"})}
+        versions = {"ours": (row.app, {"variant": row.variant})}
         if BASELINE in row.targets:
             versions[BASELINE] = (row.app, {"variant": "baseline"})
         if device == self.devices[0]:
@@ -108,7 +110,7 @@ class Table:
 
     def lines(self, row):
         rivals = [self.measured(row, device) for device in self.devices]
-        times, ours = [seconds(each["tuned"]) for each in rivals], rivals[0]["tuned"]
+        times, ours = [seconds(each["ours"]) for each in rivals], rivals[0]["ours"]
         metric = row.unit or gb.apps()[row.app].metrics[0].name
         rate = work(ours, metric) / min(times)
         if row.app in ("stream", "peak"):

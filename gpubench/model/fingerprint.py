@@ -20,6 +20,8 @@ from typing import Any
 
 import numpy as np
 
+from gpubench.model.bundled import BUNDLED
+
 INSTALLED = (
     sysconfig.get_path("stdlib"),
     site.getusersitepackages(),
@@ -149,4 +151,5 @@ def _globals(code: types.CodeType) -> set[str]:
 @functools.cache
 def _bundled_code() -> str:
     files = sorted((Path(__file__).parents[1] / "applications").rglob("*.py"))
+    files += sorted((BUNDLED / "data" / "tuned").glob("*.toml"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
