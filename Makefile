@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: lab test notebooks lint
+.PHONY: lab test notebooks soak lint
 
 lab: $(VENV)/.installed
 	$(BIN)/gpubench lab --folder notebooks $(ARGS)
@@ -12,6 +12,9 @@ test: $(VENV)/.installed-dev
 
 notebooks: $(VENV)/.installed-dev
 	$(BIN)/pytest -m notebook --durations 0 $(ARGS)
+
+soak: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/soak.py --short $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from gpubench.model.errors import GpubenchError
 from gpubench.model.units import readable
 from gpubench.plot import canvas
-from gpubench.results.convergence import Curve, curves
+from gpubench.results.convergence import Curve, curves_of, searched
 from gpubench.results.rivals import chosen_metric
 
 MOST_LINES = 30
@@ -28,7 +28,9 @@ def convergence(ds: xr.Dataset, metric: str | None = None, *, ax: Axes | None = 
     A single run also shows each evaluation. Each problem and device has its own panel.
     """
     metric = chosen_metric(ds, metric)
-    found = curves(ds, metric)
+    contests = searched(ds, metric)
+    figure, axes = canvas.panels(len(contests), ax, roomy=True)
+    found = [(contest, list(curves_of(ds, contest, metric))) for contest in contests]
     if (most := max(len(lines) for _, lines in found)) > MOST_LINES:
         raise GpubenchError(f"That is {most} lines; the limit is {MOST_LINES}. Select fewer.")
     names = list(dict.fromkeys(line.name for _, lines in found for line in lines))
@@ -36,7 +38,6 @@ def convergence(ds: xr.Dataset, metric: str | None = None, *, ax: Axes | None = 
         name: {"color": colour, "linestyle": DASHES[number // 10 % len(DASHES)]}
         for number, (name, colour) in enumerate(zip(names, canvas.colours(len(names)), strict=True))
     }
-    figure, axes = canvas.panels(len(found), ax, roomy=True)
     for panel, (contest, lines) in zip(axes, found, strict=True):
         if contest.scored(metric).empty:
             canvas.say(panel, contest.title, contest.why_unscored(metric))

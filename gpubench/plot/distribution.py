@@ -32,7 +32,7 @@ def distribution(
     if col is not None:
         raise GpubenchError(f"col= is for {SAMPLES!r}; histograms have a panel for each problem.")
     found = contests(ds, [metric])
-    has_rivals = "objective" in ds or 2 * sum(len(each.rows) > 1 for each in found) >= len(found)
+    has_rivals = "objective" in ds or 2 * (found.sizes() > 1).sum() >= len(found)
     if is_open and not has_rivals and has_samples(ds):
         return sample_clouds(ds, col, ax)
     figure, axes = canvas.panels(len(found), ax, roomy=True)

@@ -73,7 +73,9 @@ def outcomes(records: Sequence[Record]) -> dict[str, np.ndarray]:
     for name in RECORDED:
         values = [getattr(record, name) for record in records]
         if name in schema.WITH_INTERVALS:
-            median, low, high = np.array(values, float).reshape(-1, 3).T
+            # numpy is slow over named tuples, and holds up other threads meanwhile.
+            flat = [number for estimate in values for number in estimate]
+            median, low, high = np.array(flat, float).reshape(-1, 3).T
             columns |= {name: median, f"{name}_low": low, f"{name}_high": high}
         elif name in schema.TEXTS:
             columns[name] = np.array(list(map(str, values)), object)

@@ -9,7 +9,7 @@ import xarray as xr
 
 from gpubench.model.status import Status
 from gpubench.results.ranking import sign_of
-from gpubench.results.rivals import Contest, contests, telling_apart
+from gpubench.results.rivals import Contest, Contests, contests, telling_apart
 from gpubench.results.schema import TRIAL
 
 RUN_VARIABLES = ("search_strategy", "search_seed", "search_step")
@@ -33,16 +33,15 @@ class Curve:
     trials: pd.Series
 
 
-def curves(ds: xr.Dataset, metric: str) -> list[tuple[Contest, list[Curve]]]:
+def searched(ds: xr.Dataset, metric: str) -> Contests:
     """Results that no search gave count as one run, in the table's order."""
     is_search = all(name in ds for name in RUN_VARIABLES)
     if is_search and TRIAL in ds.indexes and not ds.indexes[TRIAL].is_monotonic_increasing:
         ds = ds.sortby(TRIAL)
-    found = contests(ds, [metric], pooled=not is_search, extra=RUN_VARIABLES if is_search else ())
-    return [(contest, list(_curves_of(ds, contest, metric))) for contest in found]
+    return contests(ds, [metric], pooled=not is_search, extra=RUN_VARIABLES if is_search else ())
 
 
-def _curves_of(ds: xr.Dataset, contest: Contest, metric: str) -> Iterator[Curve]:
+def curves_of(ds: xr.Dataset, contest: Contest, metric: str) -> Iterator[Curve]:
     rows, sign = _with_steps(contest.rows), sign_of(ds, metric)
     if rows.empty:
         return

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from gpubench.model.application import SIZES
@@ -57,6 +58,9 @@ def _retyped(trials: xr.Dataset) -> xr.Dataset:
 
 def codes_of(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
     """Each value's position among the distinct ones, which keep their order of appearance."""
+    if values.dtype.kind in "biu":
+        codes, uniques = pd.factorize(values)
+        return codes, uniques.tolist()
     distinct: dict[Any, int] = {}
     plain = ("nan" if value != value else value for value in values.tolist())
     codes = np.array([distinct.setdefault(value, len(distinct)) for value in plain], np.intp)

@@ -1,6 +1,6 @@
 """Rows split into contests: the points that solve one problem on one device."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +39,28 @@ class Contest:
         return f"No point is ok: {', '.join(counts)}."
 
 
+class Contests:
+    """Each is made when it is asked for, since there may be thousands and a view shows a few."""
+
+    def __init__(self, rows: pd.DataFrame, splitting: list[str], others: list[str]) -> None:
+        self.rows, self._splitting, self._others = rows, splitting, others
+        keys = splitting or np.zeros(len(rows))
+        self._groups = rows.groupby(keys, sort=False, dropna=False)
+
+    def __len__(self) -> int:
+        return max(1, self._groups.ngroups)
+
+    def sizes(self) -> np.ndarray:
+        return self._groups.size().to_numpy()
+
+    def __iter__(self) -> Iterator[Contest]:
+        if self.rows.empty:
+            yield Contest("", self.rows, [])
+        for _, part in self._groups:
+            knobs = [name for name in self._others if varies(part[name])]
+            yield Contest(_title(part, self._splitting), part, knobs)
+
+
 def chosen_metric(ds: xr.Dataset, metric: str | None) -> str:
     """The one asked for, or else what the search optimised first."""
     if metric is not None and not isinstance(metric, str):
@@ -53,22 +75,18 @@ def contests(
     pooled: bool = True,
     extra: Sequence[str] = (),
     across: Sequence[str] = (),
-) -> list[Contest]:
+) -> Contests:
     """At least one, which may be empty. Labels in `across` are the caller's to keep apart."""
     rows = table(ds, metrics, pooled=pooled, extra=extra)
     if rows.empty:
-        return [Contest("", rows, [])]
+        return Contests(rows, [], [])
     separate = separate_labels(ds)
     kept_apart = [name for name in across if name in separate]
     splitting = telling_apart(rows, separate, kept_apart)
     others = [n for n in schema.label_names(ds) if n not in (*separate, "repeat")]
     if "variant" in others and "app" in others:  # a version's label stands for its kernel's name
         others.remove("app")
-    groups = rows.groupby(splitting, sort=False, dropna=False) if splitting else [((), rows)]
-    return [
-        Contest(_title(part, splitting), part, [name for name in others if varies(part[name])])
-        for _, part in groups
-    ]
+    return Contests(rows, splitting, others)
 
 
 def varies(labels: pd.Series) -> bool:

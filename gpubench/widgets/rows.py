@@ -1,7 +1,7 @@
 """Results as an HTML table."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
 from typing import Any
 
@@ -13,7 +13,7 @@ from gpubench.model.units import readable
 from gpubench.plot.canvas import units_of
 from gpubench.results import schema
 from gpubench.results.layout import distinguishing, to_trials
-from gpubench.results.rivals import Contest, contests, ranked
+from gpubench.results.rivals import Contest, Contests, contests, ranked
 from gpubench.results.tables import table
 from gpubench.widgets.style import block
 
@@ -29,20 +29,33 @@ def rows_html(ds: xr.Dataset, metrics: Sequence[str], *, rank: bool = False) -> 
     labels = distinguishing(trials) or ["app"]
     if rank:
         found = contests(trials, metrics)
-        rows = pd.concat([_best_first(trials, contest, metrics[0]) for contest in found])
-        labels = list(dict.fromkeys([*labels, *(n for contest in found for n in contest.knobs)]))
+        shown, count = list(_that_fill_the_table(found)), len(_measured(found.rows))
+        rows = _measured(pd.concat([_best_first(trials, each, metrics[0]) for each in shown]))
+        labels = list(dict.fromkeys([*labels, *(n for contest in shown for n in contest.knobs)]))
         labels.sort(key=list(rows).index)
     else:
-        rows = table(trials, metrics, pooled=True)
+        rows = _measured(table(trials, metrics, pooled=True))
         rows = rows.sort_values("status", key=lambda s: s == Status.OK.value, kind="stable")
-    rows = rows[rows["status"] != Status.PENDING.value]
+        count = len(rows)
     if rows.empty:
         return ""
     titles = [*labels, "status", metrics[0], "95% interval", *metrics[1:], "check"]
     head = "".join(f"<th>{escape(title)}</th>" for title in titles)
     body = "".join(_row(row, labels, metrics, ds) for row in rows[:MOST_ROWS].to_dict("records"))
-    more = f"{len(rows) - MOST_ROWS:,} more rows are in .results" if len(rows) > MOST_ROWS else ""
+    more = f"{count - MOST_ROWS:,} more rows are in .results" if count > MOST_ROWS else ""
     return f'<div class="gb-rows"><table><tr>{head}</tr>{body}</table></div>{block(more, "note")}'
+
+
+def _measured(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[rows["status"] != Status.PENDING.value]
+
+
+def _that_fill_the_table(found: Contests) -> Iterator[Contest]:
+    room = MOST_ROWS
+    for contest in found:
+        yield contest
+        if (room := room - len(_measured(contest.rows))) <= 0:
+            return
 
 
 def _best_first(ds: xr.Dataset, contest: Contest, metric: str) -> pd.DataFrame:

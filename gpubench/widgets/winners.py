@@ -1,5 +1,6 @@
 """A search's outcome as HTML: the winner with its ties, or the Pareto front."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from html import escape
@@ -22,7 +23,7 @@ def winners_html(ds: xr.Dataset, objectives: Sequence[str], *, settled: bool) ->
     """A card for each problem and device. Until `settled`, a leader is not called a winner."""
     found = contests(ds, objectives)
     cards = []
-    for contest in found[:MOST_CARDS]:
+    for contest in itertools.islice(found, MOST_CARDS):
         where = f": {contest.title}" if len(found) > 1 else ""
         if contest.scored(*objectives).empty:
             body = block(f"{contest.why_unscored(*objectives)}", "error") if settled else ""

@@ -1,0 +1,39 @@
+"""Views of many problems do the work only for those that they show."""
+
+import numpy as np
+import pytest
+
+import gpubench as gb
+import gpubench.api.accessor
+from gpubench.results import rivals
+from gpubench.results.imported import Columns, imported
+from gpubench.widgets.rows import rows_html
+
+PROBLEMS = 500
+
+
+@pytest.fixture
+def many():
+    parameters = {"n": np.repeat(np.arange(PROBLEMS), 2).tolist(), "WG": [32, 64] * PROBLEMS}
+    variables = {"status": ["ok"] * 2 * PROBLEMS, "time": [2.0, 1.0] * PROBLEMS}
+    return imported(Columns(parameters=parameters, variables=variables, roles={"n": "problem"}))
+
+
+@pytest.fixture
+def made(monkeypatch):
+    contests, make = [], rivals.Contest
+    monkeypatch.setattr(rivals, "Contest", lambda *parts: contests.append(parts) or make(*parts))
+    return contests
+
+
+def test_a_ranked_table_counts_all_rows_and_ranks_those_that_it_shows(many, made):
+    html = rows_html(many, ["time"], rank=True)
+    assert "800 more rows" in html and len(made) == 100
+    assert html.index("<td>99</td><td>64</td>") < html.index("<td>99</td><td>32</td>")
+
+
+@pytest.mark.parametrize("plot", ["convergence", "distribution", "importance"])
+def test_too_many_panels_are_refused_before_any_is_worked_out(many, made, plot):
+    with pytest.raises(gb.GpubenchError, match="500 panels"):
+        getattr(many.gb.plot, plot)()
+    assert not made
