@@ -1,5 +1,6 @@
 """What there is to choose from: devices, applications and metrics."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,10 +9,12 @@ import pandas as pd
 from gpubench.applications.catalogue import bundled
 from gpubench.engine import discovery
 from gpubench.engine.availability import device_problem, unavailable
+from gpubench.engine.cluster import Cluster
 from gpubench.engine.metrics import known_metrics, metric_sets, register_metric
+from gpubench.engine.models import ClusterDevice
 from gpubench.model.application import Application
 from gpubench.model.device import Device
-from gpubench.model.errors import GpubenchError
+from gpubench.model.errors import GpubenchError, GpubenchWarning
 from gpubench.model.units import readable
 
 __all__ = ["apps", "device_problem", "devices", "known_metrics", "metrics", "register_metric"]
@@ -23,7 +26,11 @@ class Devices(list[Device]):
     def _frame(self) -> pd.DataFrame:
         columns = ("id", "name", "kind", "backend", "driver", "compute_units")
         frame = pd.DataFrame([{name: getattr(d, name) for name in columns} for d in self])
-        return frame.assign(memory=[readable(d.memory, "B") for d in self]).set_index("id")
+        frame = frame.assign(memory=[readable(d.memory, "B") for d in self])
+        if any(hosts := [d.hosts if isinstance(d, ClusterDevice) else () for d in self]):
+            names = [", ".join(dict.fromkeys(each)) for each in hosts]
+            frame = frame.assign(count=list(map(len, hosts)), hosts=names)
+        return frame.set_index("id")
 
     def __repr__(self) -> str:
         return self._frame().to_string() if self else discovery.no_device_advice()
@@ -32,9 +39,18 @@ class Devices(list[Device]):
         return self._frame().to_html() if self else None
 
 
-def devices() -> Devices:
-    """This machine's devices, GPUs first. The first is what "auto" picks."""
-    return Devices(discovery.find_devices())
+def devices(*, executor: Any = None) -> Devices:
+    """This machine's devices, GPUs first. The first is what "auto" picks.
+
+    With a Dask client as `executor`, each model of device that its workers have. The `hosts` of
+    such a one names the host of every device of that model.
+    """
+    if executor is None:
+        return Devices(discovery.find_devices())
+    cluster = Cluster(executor)
+    for complaint in cluster.complaints:
+        warnings.warn(complaint, GpubenchWarning, stacklevel=2)
+    return Devices(cluster.with_drivers)
 
 
 def apps() -> Mapping[str, Application]:

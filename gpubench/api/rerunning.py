@@ -12,9 +12,10 @@ import xarray as xr
 
 from gpubench.api import provenance
 from gpubench.api.running import Progress, Store, checked_protocol, launch
+from gpubench.engine.cluster import Cluster, cluster_of
 from gpubench.engine.discovery import find_devices, select
 from gpubench.engine.metrics import chosen_metrics
-from gpubench.engine.request import Entry, Request, read_request
+from gpubench.engine.request import Entry, Request, device_for, read_request
 from gpubench.engine.sweep import Sweep
 from gpubench.formats.exports.points import Row, rows_of
 from gpubench.model.application import Application
@@ -64,6 +65,7 @@ def rerun(
     inputs: Mapping[str, Any] | None = None,
     protocol: Protocol | None = None,
     store: Store = None,
+    executor: Any = None,
     progress: Progress = None,
 ) -> xr.Dataset:
     """Measure the points of saved results again, in the same layout, ready for `gb.compare`.
@@ -82,10 +84,12 @@ def rerun(
     if inputs is None:
         provenance.check_inputs_were_generated(rows, workloads)
     asking = _asking(ds, rows, workloads, defaults)
-    entries = _entries(asking, inputs or None, are_versions="variant" in provenance.own_labels(ds))
-    steps = _steps(asking, _placed(asking, entries, device), protocol)
+    cluster, are_versions = cluster_of(executor), "variant" in provenance.own_labels(ds)
+    entries = _entries(asking, inputs or None, cluster, are_versions=are_versions)
+    steps = _steps(asking, _placed(asking, entries, device, cluster), protocol)
     metrics = provenance.metrics_of(ds, workloads)
-    parts = _measured([s for s in steps if not _is_invalid(s)], entries, metrics, store, progress)
+    valid = [step for step in steps if not _is_invalid(step)]
+    parts = _measured(valid, entries, metrics, cluster, store, progress)
     trials = to_trials(ds)
     parts += [_carried_over(trials, [step for step in steps if _is_invalid(step)])]
     joined = concatenate([part for part, _ in parts])
@@ -101,7 +105,11 @@ def _is_invalid(step: Asking) -> bool:
 
 
 def _entries(
-    asking: Sequence[Asking], inputs: Mapping[str, Any] | None, *, are_versions: bool
+    asking: Sequence[Asking],
+    inputs: Mapping[str, Any] | None,
+    cluster: Cluster | None,
+    *,
+    are_versions: bool,
 ) -> dict[tuple, Entry]:
     """Only the versions of a dict share inputs and a reference, wherever each of them runs."""
     grouped: dict[tuple, dict[str, Asking]] = {}
@@ -113,12 +121,12 @@ def _entries(
         name = str(first.labels.get("variant") or first.origin["app"])
         what[f"{name} ({number})" if name in what else name] = first.workload, _space(listed)
     groups = [what] if are_versions else [{name: version} for name, version in what.items()]
-    requests = (read_request(group, None, "auto", inputs) for group in groups)
+    requests = (read_request(group, None, "auto", inputs, cluster=cluster) for group in groups)
     return dict(zip(grouped, (e for each in requests for e in each.entries), strict=True))
 
 
 def _placed(
-    asking: Sequence[Asking], entries: Mapping[tuple, Entry], device: Any
+    asking: Sequence[Asking], entries: Mapping[tuple, Entry], device: Any, cluster: Cluster | None
 ) -> list[list[Device]]:
     """For each point, the devices that repeat it. A choice is made to suit its workload."""
     wanted = device if isinstance(device, list | tuple) else [device]
@@ -130,9 +138,10 @@ def _placed(
     @functools.cache
     def choose(name: str, workload: Workload | None) -> list[Device]:
         if device is not None:
-            return [select(each, workload) for each in wanted]
-        here = (*find_devices(), *[select(HOST)] * bool(workload and workload.hosted))
-        return [select(next((each for each in here if each.name == name), "auto"), workload)]
+            return [device_for(each, workload, cluster) for each in wanted]
+        here = _on_offer(cluster, is_hosted=bool(workload and workload.hosted))
+        same = next((each for each in here if each.name == name), "auto")
+        return [device_for(same, workload, cluster)]
 
     workloads = (
         entries[each.version].workload if each.version in entries else bound.get(each.version[:2])
@@ -142,9 +151,16 @@ def _placed(
     placed = list(map(choose, names, workloads))
     moves = dict.fromkeys((name, to[0].name) for name, to in zip(names, placed, strict=True))
     for name, other in (move for move in moves if device is None and move[0] != move[1]):
-        message = f"{name} is not on this machine, so its points run on {other}."
+        where = "in the cluster" if cluster else "on this machine"
+        message = f"{name} is not {where}, so its points run on {other}."
         warnings.warn(message, GpubenchWarning, stacklevel=3)
     return placed
+
+
+def _on_offer(cluster: Cluster | None, *, is_hosted: bool) -> Sequence[Device]:
+    if cluster:
+        return cluster.devices if is_hosted else cluster.with_drivers
+    return (*find_devices(), *[select(HOST)] * is_hosted)
 
 
 def _asking(
@@ -184,6 +200,7 @@ def _measured(
     steps: Sequence[Step],
     entries: Mapping[tuple, Entry],
     metrics: Sequence[str],
+    cluster: Cluster | None,
     store: Store,
     progress: Progress,
 ) -> list[tuple[xr.Dataset, list[Step]]]:
@@ -195,10 +212,10 @@ def _measured(
     for protocol, grouped in runs.items():
         versions = {str(number): each for number, each in enumerate(grouped.values())}
         narrowed = [_narrowed(entries[each[0].version], n, each) for n, each in versions.items()]
-        request = Request(narrowed, ("variant",))
+        request = Request(narrowed, ("variant",), cluster)
         apps = [entry.workload.app for entry in narrowed]
         sweep = Sweep(request, protocol, chosen_metrics(metrics, apps, request.devices))
-        job = launch(sweep, store, progress)
+        job = launch(sweep, request, store, progress)
         if interrupted:
             job.cancel()
         trials = to_trials(job.result())

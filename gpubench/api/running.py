@@ -1,6 +1,7 @@
 """run, start and compute."""
 
 import os
+import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,12 +11,18 @@ import xarray as xr
 
 import gpubench.api.accessor  # noqa: F401  registers `ds.gb`
 from gpubench.api.progress import observer_for
+from gpubench.engine.cluster import cluster_of
+from gpubench.engine.cluster_sites import ClusterSites
+from gpubench.engine.fleet import Fleet
 from gpubench.engine.job import Campaign, Job
 from gpubench.engine.journal import Journal
 from gpubench.engine.metrics import chosen_metrics
-from gpubench.engine.request import read_request
-from gpubench.engine.session import Session
+from gpubench.engine.references import References
+from gpubench.engine.request import Request, read_request
+from gpubench.engine.sites import LocalSites, Sites
+from gpubench.engine.supervisor import Supervisor, prepare
 from gpubench.engine.sweep import Sweep
+from gpubench.measure.link import Task
 from gpubench.model.errors import GpubenchError, GpubenchWarning
 from gpubench.model.protocol import Protocol
 from gpubench.model.space import Space
@@ -35,6 +42,7 @@ def run(
     inputs: Mapping[str, Any] | None = None,
     protocol: Protocol | None = None,
     store: Store = None,
+    executor: Any = None,
     progress: Progress = None,
 ) -> xr.Dataset:
     """Verify and time a workload at every point of `params`.
@@ -46,6 +54,7 @@ def run(
     metrics: names of metrics or sets from `gb.metrics()`, or `Metric`s of your own.
     inputs: an application's inputs by name, as arrays or files, in place of generated ones.
     store: a journal's path. The same call then measures only what is left.
+    executor: a Dask client, whose workers then measure. `device` chooses among their devices.
     progress: whether to show a bar (by default, in notebooks and terminals), or a function
         that gets the Job after each point and at the end.
 
@@ -60,6 +69,7 @@ def run(
         inputs=inputs,
         protocol=protocol,
         store=store,
+        executor=executor,
         progress=progress,
     ).result()
 
@@ -73,24 +83,42 @@ def start(
     inputs: Mapping[str, Any] | None = None,
     protocol: Protocol | None = None,
     store: Store = None,
+    executor: Any = None,
     progress: Progress = None,
 ) -> Job:
     """Like `run`, in the background: the Job has `partial()`, `cancel()` and `result()`."""
-    request = read_request(what, params, device, inputs)
+    request = read_request(what, params, device, inputs, cluster=cluster_of(executor))
     apps = [entry.workload.app for entry in request.entries]
     chosen = chosen_metrics(metrics, apps, request.devices)
     sweep = Sweep(request, checked_protocol(protocol), chosen)
-    return launch(sweep, store, progress)
+    return launch(sweep, request, store, progress)
 
 
-def launch(campaign: Campaign, store: Store, progress: Progress) -> Job:
+def launch(
+    campaign: Campaign,
+    request: Request | None,
+    store: Store,
+    progress: Progress,
+    *,
+    spread: bool = False,
+) -> Job:
+    """With `spread`, this machine's identical cards share the work, as a cluster's always do."""
     if store is not None and not isinstance(store, str | os.PathLike):
         raise GpubenchError(f"store={store!r} must be the path of a journal file.")
     if not callable(progress):  # an observer shows `job.notices` in its own way
         for notice in campaign.notices:
             warnings.warn(notice, GpubenchWarning, stacklevel=4)
-    session = Session(None if store is None else Journal(store))
-    return Job(campaign, session, observer_for(progress, campaign.total))
+    journal = None if store is None else Journal(store)
+    fleet = Fleet(_sites(request, spread), journal)
+    return Job(campaign, fleet, observer_for(progress, campaign.total))
+
+
+def _sites(request: Request | None, spread: bool) -> Sites:
+    if request is None:
+        return LocalSites()
+    if request.cluster:
+        return ClusterSites(request.cluster, request.devices)
+    return LocalSites(request.devices, request.twins() if spread else None)
 
 
 def compute(
@@ -105,13 +133,15 @@ def compute(
     entry, *others = request.entries
     if others or len(request.devices) > 1 or len(entry.space) > 1:
         raise GpubenchError("compute does one solve on one device. For a sweep, use gb.run.")
-    session = Session()
+    point, protocol = entry.point(entry.space[0], request.devices[0]), Protocol()
+    supervisor = Supervisor(References(threading.Event()))
     try:
-        outputs = session.compute(entry.point(entry.space[0], request.devices[0]), Protocol())
+        task = Task(point.config, prepare(point, protocol)[1], protocol)
+        outputs = supervisor.request("compute", point, task)
     except PointError as error:
         raise GpubenchError(f"{entry.labels['app']} ended as {error.status}. {error}") from None
     finally:
-        session.close()
+        supervisor.close()
     return {name: np.asarray(value)[()] for name, value in outputs.items()}
 
 

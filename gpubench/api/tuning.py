@@ -9,6 +9,7 @@ import xarray as xr
 from gpubench.api.running import Params, Progress, Store, checked_protocol, launch
 from gpubench.engine import remembered
 from gpubench.engine.availability import obstacles
+from gpubench.engine.cluster import cluster_of
 from gpubench.engine.job import Job
 from gpubench.engine.metrics import (
     chosen_metrics,
@@ -51,6 +52,7 @@ def tune(
     inputs: Mapping[str, Any] | None = None,
     protocol: Protocol | None = None,
     store: Store = None,
+    executor: Any = None,
     progress: Progress = None,
 ) -> xr.Dataset:
     """Search for the best tuning parameters, within each problem and device.
@@ -67,8 +69,10 @@ def tune(
     seed: fixes the strategy's choices.
     remember: have later runs of the application use the winner for this device and problem.
 
-    The other arguments are those of `run`. The result has a `trial` for each point tried, in
-    order, and `ds.gb.best()` gives the winner.
+    Identical cards share a search, unless `device` names one of them outright. Its finalists are
+    all measured again on one. The other arguments are those of `run`.
+
+    The result has a `trial` for each point tried, in order, and `ds.gb.best()` gives the winner.
     """
     if remember:
         _check_rememberable(what, objective)
@@ -84,6 +88,7 @@ def tune(
         inputs=inputs,
         protocol=protocol,
         store=store,
+        executor=executor,
         progress=progress,
     )
     results = job.result()
@@ -105,6 +110,7 @@ def start_tuning(
     inputs: Mapping[str, Any] | None = None,
     protocol: Protocol | None = None,
     store: Store = None,
+    executor: Any = None,
     progress: Progress = None,
 ) -> Job:
     """Like `tune`, in the background."""
@@ -114,16 +120,18 @@ def start_tuning(
                 "A replay measures nothing, so it takes no device, inputs, protocol or store. "
                 "To replay one device's results, select them with ds.gb.sel(device=...)."
             )
+        if executor is not None:
+            raise GpubenchError("A replay measures nothing, so it takes no executor. Leave it out.")
         method = Method.checked(strategy, budget, seed, _recorded_objectives(what, objective))
         space = params if params is None or isinstance(params, Space) else Space(params)
-        return launch(Replay(what, space, method), None, progress or False)
-    request = read_request(what, params, device, inputs, recall=False)
+        return launch(Replay(what, space, method), None, None, progress or False)
+    request = read_request(what, params, device, inputs, recall=False, cluster=cluster_of(executor))
     apps = [entry.workload.app for entry in request.entries]
     chosen = chosen_metrics(metrics, apps, request.devices)
     objectives, deciding = _measured_objectives(objective, request, chosen)
     method = Method.checked(strategy, budget, seed, objectives)
     search = Search(request, checked_protocol(protocol), chosen, deciding, method)
-    return launch(search, store, progress)
+    return launch(search, request, store, progress, spread=True)
 
 
 def _measured_objectives(

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from gpubench.engine import discovery, standby
-from gpubench.engine.lock import holding
+from gpubench.engine.exclusion import alone_on, sharing_the_cores
 from gpubench.engine.metrics import by_probe
+from gpubench.engine.models import ClusterDevice
 from gpubench.engine.process import Supervision, Worker
 from gpubench.measure.phase import Phase
 from gpubench.model.device import Device
@@ -18,10 +19,13 @@ _working: set[Device] = set()
 
 def device_problem(device: Device) -> str | None:
     """Why the device cannot build and run a kernel, with what to install; None if it can."""
+    if isinstance(device, ClusterDevice):
+        problems = device.ask(device_problem)  # a run leaves out the hosts on which it fails
+        return problems[0] if problems and all(problems) else None
     if device not in _working:
         supervision = Supervision()
         try:
-            with holding(device.physical, supervision.stop):
+            with alone_on(device, supervision.stop):
                 standby.keep(discovery.open_worker(device, supervision), device)
         except PointError as error:
             return str(error)
@@ -47,11 +51,18 @@ def unavailable(device: Device, metrics: Iterable[Metric]) -> dict[str, str]:
 
 def obstacles(device: Device, metrics: Iterable[Metric]) -> dict[str, str]:
     """The same for the metrics that probes read. Finding out may take a compiler."""
+    passes = by_probe(metrics)
+    if passes and isinstance(device, ClusterDevice):
+        return {n: why for found in device.ask(_obstacles, passes) for n, why in found.items()}
+    return _obstacles(device, passes)
+
+
+def _obstacles(device: Device, passes: dict[str, list[str]]) -> dict[str, str]:
     reasons: dict[str, str] = {}
-    for probe, names in by_probe(metrics).items():
+    for probe, names in passes.items():
         worker, supervision = standby.take(None) or Worker(), Supervision()
         try:
-            with holding("cpu", supervision.stop, shared=True):
+            with sharing_the_cores(supervision.stop):
                 reasons |= worker.call(
                     supervision, "obstacles", device, probe, names, limits=LIMITS
                 )

@@ -7,8 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from gpubench.backends.runtime import Build
 from gpubench.engine import limits
-from gpubench.engine.lock import holding
-from gpubench.engine.process import Cancelled, KilledFromOutside, Supervision, Worker
+from gpubench.engine.exclusion import sharing_the_cores
+from gpubench.engine.process import Cancelled, Killed, Supervision, Worker
 from gpubench.measure.phase import Phase
 from gpubench.model.device import Device
 from gpubench.model.status import PointError, Status
@@ -25,10 +25,12 @@ POLL_SECONDS = 0.1
 Prebuilt = tuple[bytes | None, float]
 
 
-def pool_size(device: Device) -> int:
+def pool_size(device: Device, cards: int = 1) -> int:
+    """`cards` devices of the host each have a pool."""
+    pools = cards if device.kind == "gpu" else 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    room = SHARE_OF_MEMORY * min(device.memory, limits.host_room()) // BYTES_PER_BUILDER
-    usable = (cores or 1) - CORES_LEFT_FREE.get(device.kind, 0)
+    room = SHARE_OF_MEMORY * min(device.memory, limits.host_room() // pools) // BYTES_PER_BUILDER
+    usable = (cores or 1) // pools - CORES_LEFT_FREE.get(device.kind, 0)
     return max(1, min(MOST_BUILDERS, usable, int(room)))
 
 
@@ -36,7 +38,7 @@ class Builders:
     """Processes start as builds pile up, so a search that looks little ahead starts few."""
 
     def __init__(self, device: Device, size: int) -> None:
-        self._device = device
+        self.device = device
         self._supervision = Supervision()
         self._threads = ThreadPoolExecutor(size, thread_name_prefix="gpubench builder")
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
@@ -52,7 +54,7 @@ class Builders:
         if future is None:
             return None
         # A CPU is timed only once all builds are over.
-        awaited = [future, *(self._builds.values() if self._device.kind == "cpu" else ())]
+        awaited = [future, *(self._builds.values() if self.device.kind == "cpu" else ())]
         while wait(awaited, POLL_SECONDS).not_done:
             if stop.is_set():
                 raise Cancelled
@@ -60,18 +62,16 @@ class Builders:
 
     def _build(self, build: Build, timeout: float) -> Prebuilt | None:
         deadlines = {Phase.START: START_SECONDS, Phase.BUILD: timeout}
-        with holding("cpu", self._supervision.stop, shared=True):
+        with sharing_the_cores(self._supervision.stop):
             try:
                 worker = self._idle.get_nowait()
             except queue.Empty:
                 worker = Worker()
             try:
-                return worker.call(
-                    self._supervision, "build", self._device, build, limits=deadlines
-                )
+                return worker.call(self._supervision, "build", self.device, build, limits=deadlines)
             except PointError as error:
                 is_the_source = error.status in (Status.BUILD_FAILED, Status.TIMEOUT)
-                if is_the_source and not isinstance(error, KilledFromOutside):
+                if is_the_source and not isinstance(error, Killed):
                     raise
                 return None
             finally:

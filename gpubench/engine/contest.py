@@ -1,36 +1,31 @@
-"""One search on a device: screen many configurations, then measure the best again."""
+"""Judging a search's trials: their costs, and the finals in which the best are measured again."""
 
 import dataclasses
+import functools
 import math
 import statistics
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from gpubench.engine.fleet import Fleet
 from gpubench.engine.metrics import by_probe
 from gpubench.engine.objective import Objectives
 from gpubench.engine.session import Session
+from gpubench.engine.sites import DEVICE_ID, DRIVER, Origin, origin
 from gpubench.model.metric import Metric
 from gpubench.model.protocol import Protocol
-from gpubench.model.readings import pooled_readings
+from gpubench.model.readings import Readings, pooled_readings
 from gpubench.model.record import Point, Record
 from gpubench.model.statistics import Estimate, estimate
 from gpubench.model.status import Status
 from gpubench.results.measures import measures
 from gpubench.results.ranking import non_dominated
-from gpubench.search.driver import Driver
 
-# Screening only has to rank roughly, since the finalists are measured properly.
-SCREENING_BUDGET = 0.02
-SCREENING_NOISE = 0.02
-# A GPU stays warm between trials; a CPU's threads sleep through each build.
-SCREENING_WARMUP = {"gpu": 0.0, "cpu": 0.005}
-# A trial whose first samples are all this much slower than the best so far is dropped.
-CLEAR_LOSS = 1.15
-BUILDS_AHEAD = {"gpu": 512, "cpu": 32}
 FINALISTS = 5
+# The best of a slower card may be the best of all, so this many such champions join them.
+MOST_CHAMPIONS = 7
 MOST_FRONT_FINALISTS = 10
 ROUNDS = 3
 # Of the protocol's budget. Taking turns spreads it over longer than a lone point's whole budget.
@@ -58,7 +53,7 @@ class Trial:
 class Judge:
     """Measures trials and puts a cost on them. A cost needs only the `deciding` metrics."""
 
-    session: Session
+    fleet: Fleet
     protocol: Protocol
     objectives: Objectives
     metrics: Sequence[Metric]
@@ -71,8 +66,9 @@ class Judge:
             return (math.inf,) * len(self.objectives.metrics)
         return self.objectives.costs(measures(point, record, self.deciding)[0])
 
-    def _probed(
+    def probed(
         self,
+        session: Session,
         point: Point,
         protocol: Protocol,
         record: Record,
@@ -82,65 +78,42 @@ class Judge:
         turn: int = 0,
     ) -> Record:
         passes = by_probe(metrics)
-        return self.session.probe(
+        return session.probe(
             point, protocol, record, passes, self.report, screening=screening, turn=turn
         )
 
-    def screen(self, driver: Driver, point_at: Callable[[int], Point], trials: list[Trial]) -> None:
-        """Run a search to its end, adding to `trials` as it goes."""
-        waiting: deque[tuple[int, Point, Protocol, bool]] = deque()
-        asked = step = 0
-        fastest, kind = math.inf, point_at(0).device.kind
-        while not (step and driver.expired):
-            # A CPU builds a batch and then times it; a GPU is timed while its builds go on.
-            room = BUILDS_AHEAD[kind] - len(waiting) if kind == "gpu" or not waiting else 0
-            while room > 0 and (index := driver.ask()) is not None:
-                point, protocol = point_at(index), self._screening(kind, is_first=not asked)
-                counts = self.session.anticipate(point, protocol, not self.with_transfers)
-                driver.total += not counts  # only valid points spend budget
-                waiting.append((index, point, protocol, counts))
-                asked, room = asked + counts, room - 1
-            if not waiting:
-                break
-            index, point, protocol, counts = waiting.popleft()
-            cutoff = CLEAR_LOSS * fastest if self.objectives.label == "time" else math.inf
-            screening = not self.with_transfers
-            record = self.session.measure(point, protocol, screening=screening, cutoff=cutoff)
-            record = self._probed(point, protocol, record, self.deciding, screening=screening)
-            step += counts
-            spent, costs = step if counts else math.nan, self.costs(point, record)
-            trials.append(Trial(point, record, spent, costs, (protocol, record)))
-            driver.tell(index, trials[-1].costs)
-            fastest = min(fastest, trials[-1].costs[0])
-            self.report()
-        self.session.dismiss_builders()
+    def call_finals(self, trials: Sequence[Trial]) -> None:
+        """They are held on one device: the leader's, which is likely the quickest of its model."""
+        leaders, _ = self._finalists(trials)
+        for leader in leaders[:1]:
+            finals = functools.partial(self._hold_finals, trials)
+            self.fleet.add(
+                {trial.point.device.name for trial in trials},
+                functools.partial(Session.together, work=finals),
+                site=self.fleet.site_of(leader.point, leader.record),
+                first=True,
+            )
 
-    def _screening(self, kind: str, *, is_first: bool) -> Protocol:
-        given = self.protocol
-        return dataclasses.replace(
-            given,
-            repeats=1,
-            budget=min(given.budget, SCREENING_BUDGET),
-            noise=max(given.noise, SCREENING_NOISE),
-            warmup=given.warmup if is_first else min(given.warmup, SCREENING_WARMUP[kind]),
-        )
-
-    def hold_finals(self, trials: Sequence[Trial]) -> None:
+    def _hold_finals(self, trials: Sequence[Trial], session: Session) -> None:
         """Measure the leaders again in turns, so that drift and luck favour none of them."""
-        for _ in range(MOST_HEATS):
-            leaders, finalists = self._finalists(trials)
+        for trial in (trial for trial in trials if trial.rounds):  # from a site that was lost
+            trial.record, trial.rounds, trial.is_finalist = trial.screened[1], [], False
+            trial.costs = self.costs(trial.point, trial.record)
+        session.dismiss_builders()
+        for heat in range(MOST_HEATS):
+            leaders, finalists = self._finalists(trials, with_champions=not heat)
             if all(trial.rounds for trial in leaders):
                 return
             before = [len(trial.rounds) for trial in finalists]
             for number, protocol in enumerate(self._rounds()):
                 for trial in finalists if number % 2 == 0 else reversed(finalists):
-                    self._measure_again(trial, protocol, number)
+                    self._measure_again(session, trial, protocol, number)
             for trial, start in zip(finalists, before, strict=True):
                 record = pooled(trial.rounds[start:], self.protocol)
                 trial.record = dataclasses.replace(
                     record,
                     build_time=trial.record.build_time,  # building again read the driver's cache
-                    readings=trial.record.readings | record.readings,
+                    readings=_without_origin(trial.record.readings) | record.readings,
                 )
                 trial.is_finalist = True
                 trial.costs = self.costs(trial.point, trial.record)
@@ -148,20 +121,36 @@ class Judge:
 
     def read_other_metrics(self, trials: Sequence[Trial]) -> None:
         """Last of all, so that their passes neither warm the device nor spend a time budget."""
-        for number, trial in enumerate(trials if by_probe(self.metrics) else ()):
-            self.session.prober.stage = f"reading further metrics: {number:,} of {len(trials):,}"
-            screening = not self.with_transfers
-            probed = self._probed(trial.point, *trial.screened, self.metrics, screening=screening)
-            readings = probed.readings | trial.record.readings
-            trial.record = dataclasses.replace(trial.record, readings=readings)
-            self.report()
-        self.session.prober.stage = ""
+        prober, passes, read = self.fleet.ledger.prober, by_probe(self.metrics), set[int]()
 
-    def _finalists(self, trials: Sequence[Trial]) -> tuple[list[Trial], list[Trial]]:
+        def complete(trial: Trial, session: Session) -> None:
+            prober.stage = f"reading further metrics: {len(read):,} of {len(trials):,}"
+            protocol, screened = trial.screened
+            so_far = _without_origin(screened.readings) | trial.record.readings
+            timed = dataclasses.replace(trial.record, readings=so_far)
+            session.warn_if_timed_elsewhere(trial.point, timed, passes)
+            screening = not self.with_transfers
+            probed = self.probed(
+                session, trial.point, protocol, screened, self.metrics, screening=screening
+            )
+            readings = _without_origin(probed.readings) | trial.record.readings
+            trial.record = dataclasses.replace(trial.record, readings=readings)
+            read.add(id(trial))
+            self.report()
+
+        for trial in trials if passes else ():
+            site = self.fleet.site_of(trial.point, trial.record)
+            self.fleet.add([trial.point.device.name], functools.partial(complete, trial), site=site)
+        self.fleet.complete(self.report)
+        prober.stage = ""
+
+    def _finalists(
+        self, trials: Sequence[Trial], *, with_champions: bool = False
+    ) -> tuple[list[Trial], list[Trial]]:
         """Those that would win now, and those to measure again."""
         ranked = sorted((t for t in trials if max(t.costs) < math.inf), key=lambda t: t.costs)
         if len(self.objectives.metrics) == 1 or not ranked:
-            return ranked[:1], ranked[:FINALISTS]
+            return ranked[:1], ranked[:FINALISTS] + _champions(ranked) * with_champions
         front = np.flatnonzero(non_dominated(np.array([trial.costs for trial in ranked])))
         spread = np.linspace(0, len(front) - 1, min(len(front), MOST_FRONT_FINALISTS)).astype(int)
         chosen = [ranked[index] for index in front[spread]]
@@ -186,16 +175,36 @@ class Judge:
             for share in shares
         ]
 
-    def _measure_again(self, trial: Trial, protocol: Protocol, number: int) -> None:
+    def _measure_again(
+        self, session: Session, trial: Trial, protocol: Protocol, number: int
+    ) -> None:
         if trial.rounds and trial.rounds[-1].status is not Status.OK:
             return
         point = dataclasses.replace(trial.point, repeat=number if self.protocol.repeats > 1 else 0)
         # One round's transfers are enough, unless they are what is being tuned.
         screening, turn = number > 0 and not self.with_transfers, 1 + len(trial.rounds)
-        record = self.session.measure(point, protocol, screening=screening, turn=turn)
+        record = session.measure(point, protocol, screening=screening, turn=turn)
         trial.rounds.append(
-            self._probed(point, protocol, record, self.deciding, screening=screening, turn=turn)
+            self.probed(
+                session, point, protocol, record, self.deciding, screening=screening, turn=turn
+            )
         )
+
+
+def _champions(ranked: Sequence[Trial]) -> list[Trial]:
+    """The best of each card that has no finalist."""
+    best: dict[tuple[str, Origin], int] = {}
+    for place, trial in enumerate(ranked):
+        best.setdefault((trial.point.device.name, origin(trial.point, trial.record)), place)
+    is_spread = len(best) > len({label for label, _ in best})
+    places = [place for place in best.values() if place >= FINALISTS and is_spread]
+    return [ranked[place] for place in places[:MOST_CHAMPIONS]]
+
+
+def _without_origin(readings: Readings) -> Readings:
+    """For those of screening, which may have been another card's."""
+    notes = {name: note for name, note in readings.notes.items() if name not in (DEVICE_ID, DRIVER)}
+    return dataclasses.replace(readings, notes=notes)
 
 
 def pooled(rounds: Sequence[Record], protocol: Protocol) -> Record:

@@ -7,7 +7,7 @@ import tempfile
 
 from gpubench.engine import standby
 from gpubench.engine.discovery import open_worker, visible_card
-from gpubench.engine.process import Cancelled, KilledFromOutside, Supervision, Worker
+from gpubench.engine.process import Cancelled, Killed, Supervision, Worker
 from gpubench.measure.seat import ANYWHERE, Seat
 from gpubench.model.device import Device
 from gpubench.model.hosted import HostedWorkload
@@ -37,7 +37,7 @@ class Crew:
             raise PointError(failure.status, str(failure))
         post = (point.device, self._seat(point, protocol), point.repeat)
         if self._worker is None or not self._worker.alive or post != self._post:
-            self._relieve()
+            self.relieve()
             self._worker, self._post, self.loaded = self._opened(*post), post, set()
         return self._worker
 
@@ -70,11 +70,11 @@ class Crew:
         try:
             return open_worker(device, self._supervision, seat, fresh=repeat > 0)
         except PointError as error:
-            if not isinstance(error, KilledFromOutside) and seat == ANYWHERE:
+            if not isinstance(error, Killed) and seat == ANYWHERE:
                 self.unusable[device] = error
             raise
 
-    def _relieve(self) -> None:
+    def relieve(self) -> None:
         """A worker with a seat of its own waits until the run ends; any other goes on standby."""
         worker, self._worker = self._worker, None
         if worker is None or self._post is None:
@@ -93,7 +93,7 @@ class Crew:
         worker.close()
 
     def close(self) -> None:
-        self._relieve()
+        self.relieve()
         while self._waiting:
             self._waiting.popitem()[1].close()
         if self._folder:

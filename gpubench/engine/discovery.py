@@ -12,6 +12,7 @@ from typing import Any
 from gpubench.engine import standby
 from gpubench.engine.bare_cpu import bare_cpu
 from gpubench.engine.environment import driver_settings
+from gpubench.engine.models import ClusterDevice, model_of
 from gpubench.engine.process import Supervision, Worker
 from gpubench.measure.phase import Phase
 from gpubench.measure.seat import ANYWHERE, Seat
@@ -58,25 +59,55 @@ def no_device_advice() -> str:
     )
 
 
-def select(wanted: Any, workload: Workload | None = None) -> Device:
+def select(
+    wanted: Any, workload: Workload | None = None, among: Sequence[ClusterDevice] | None = None
+) -> Device:
     """The device for a Device, an id, part of a name, a kind, a back end or "auto".
 
-    Where that leaves a choice, it is the first that suits the workload.
+    Where that leaves a choice, it is the first that suits the workload. `among` holds a
+    cluster's devices, in place of this machine's.
     """
     if isinstance(wanted, Device):
+        wanted = wanted if among is None else _of_its_model(wanted, among)
         return workload.seen_on(wanted) if workload else wanted
     if not isinstance(wanted, str) or not wanted:
         raise GpubenchError(f"device={wanted!r} names no device. See gb.devices().")
     if wanted == HOST and (workload is None or workload.hosted):
-        cpu = _matching("cpu", _with_the_host())[0]
+        cpu = _matching("cpu", among or with_the_host())[0]
         return select(dataclasses.replace(cpu, id=HOST, backend=HOST), workload)
-    if workload is None:
-        return _matching(wanted, find_devices())[0]
-    devices = _with_the_host() if workload.hosted else find_devices()
+    devices: Sequence[Device]
+    if workload and workload.hosted:
+        devices = among or with_the_host()
+    else:
+        devices = find_devices() if among is None else [d for d in among if d.backend != HOST]
     matches = _matching(wanted, devices)
+    if workload is None:
+        return matches[0]
     if workload.hosted and wanted.casefold() not in (matches[0].id, matches[0].backend):
-        matches = [cuda_twin(device) or device for device in matches]
+        matches = [cuda_twin(device, devices) or device for device in matches]
     return workload.seen_on(next(filter(workload.suits, matches), matches[0]))
+
+
+def _of_its_model(wanted: Device, among: Sequence[ClusterDevice]) -> Device:
+    for device in among:
+        is_listed = isinstance(wanted, ClusterDevice) and wanted.model == device.model
+        is_local = not isinstance(wanted, ClusterDevice)
+        if is_listed or (is_local and model_of(wanted, driver_settings()) == device.model):
+            return device
+    raise GpubenchError(
+        f"The cluster has no {wanted.name} ({wanted.driver}). See gb.devices(executor=client)."
+    )
+
+
+def identical_cards(wanted: Any, device: Device) -> list[Device]:
+    """The others of the model that `wanted` led to, unless it names one card outright."""
+    if device.kind != "gpu" or not isinstance(wanted, str):
+        return []
+    listed = find_devices()
+    if any(wanted.casefold() in (each.id, each.name.casefold()) for each in listed):
+        return []
+    model = model_of(next(each for each in listed if each.name == device.name))
+    return [d for d in listed if model_of(d) == model and d.physical != device.physical]
 
 
 def _matching(wanted: str, devices: Sequence[Device]) -> list[Device]:
@@ -90,13 +121,21 @@ def _matching(wanted: str, devices: Sequence[Device]) -> list[Device]:
     if not matches:
         hint = f" {CUDA_NEEDS}" * text.startswith("cuda")
         raise GpubenchError(f"No device matches {wanted!r}. Choose from: {listing}.{hint}")
-    if not exact and len({device.physical for device in matches}) > 1:
+    cards = {device.physical for device in matches}
+    if not exact and len(cards) > 1 and not _are_identical(matches):
         raise GpubenchError(f"{wanted!r} matches several devices: {listing}. Give an id.")
     # A card's whole name under one back end is part of its name under the other.
     return [*matches, *(d for d in named if d.physical == matches[0].physical)]
 
 
-def _with_the_host() -> tuple[Device, ...]:
+def _are_identical(devices: Sequence[Device]) -> bool:
+    """Whether they are cards of one model, under one back end or two."""
+    models = {d.model if isinstance(d, ClusterDevice) else model_of(d) for d in devices}
+    names = {model.name.removesuffix(" (CUDA)") for model in models}
+    return len(names) == 1 and len(models) == len({model.backend for model in models})
+
+
+def with_the_host() -> tuple[Device, ...]:
     """Functions and programs run on the CPU whether or not any driver does."""
     try:
         devices = find_devices()
@@ -105,8 +144,8 @@ def _with_the_host() -> tuple[Device, ...]:
     return devices if any(d.kind == "cpu" for d in devices) else (*devices, bare_cpu())
 
 
-def cuda_twin(device: Device) -> Device | None:
-    others = find_devices() if device.kind == "gpu" else ()
+def cuda_twin(device: Device, among: Sequence[Device] = ()) -> Device | None:
+    others = (among or find_devices()) if device.kind == "gpu" else ()
     return next((d for d in others if (d.physical, d.backend) == (device.physical, "cuda")), None)
 
 

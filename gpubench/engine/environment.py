@@ -2,12 +2,20 @@
 
 import os
 import sys
+from collections.abc import Mapping
+from contextvars import ContextVar
 
 from gpubench.model.threads import POOL_VARIABLES
 
 IN_WORKER = "GPUBENCH_WORKER"
 DRIVER_PREFIXES = ("POCL_", "OCL_", "OPENCL_", "PYOPENCL_", "CUDA_", "GPU_", "ROCR_", "HIP_")
 POOL_PREFIXES = ("OMP_", "GOMP_", "KMP_", "OPENBLAS_", "MKL_", "NUMBA_")
+# Dask sets these for its workers: one thread to a pool, and a heap that is trimmed eagerly.
+CLIENTS_PREFIXES = (*POOL_PREFIXES, *POOL_VARIABLES, "MALLOC_")
+DASKS_TRIM_THRESHOLD = "65536"
+
+# In a Dask worker, the client's values of those, so that a function runs as it would there.
+from_the_client: ContextVar[Mapping[str, str] | None] = ContextVar("client", default=None)
 
 
 def surroundings() -> tuple[dict[str, str], str]:
@@ -15,7 +23,25 @@ def surroundings() -> tuple[dict[str, str], str]:
     search_path = os.pathsep.join(str(entry) or "." for entry in sys.path)
     # pyopencl's own cache would hide builds, and fails in a read-only home.
     own = {"PYTHONPATH": search_path, "PYOPENCL_NO_CACHE": "1", IN_WORKER: "1"}
-    return {**os.environ, **own}, os.path.realpath(".")
+    inherited = dict(os.environ)
+    if (imposed := from_the_client.get()) is not None:
+        inherited = {n: v for n, v in inherited.items() if not _is_the_clients(n)} | dict(imposed)
+    return inherited | own, os.path.realpath(".")
+
+
+def _is_the_clients(name: str) -> bool:
+    return name.startswith(CLIENTS_PREFIXES) and "CACHE" not in name
+
+
+def dasks_settings() -> list[str]:
+    """Those that a `LocalCluster` leaves in the process that made it, if it seems to have."""
+    if os.environ.get("MALLOC_TRIM_THRESHOLD_") != DASKS_TRIM_THRESHOLD:
+        return []
+    return [f"{name}=1" for name in POOL_VARIABLES if os.environ.get(name) == "1"]
+
+
+def clients_settings() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if _is_the_clients(name)}
 
 
 def driver_settings() -> tuple[tuple[str, str], ...]:

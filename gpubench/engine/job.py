@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 
 import xarray as xr
 
+from gpubench.engine.fleet import Fleet
 from gpubench.engine.process import Cancelled
-from gpubench.engine.session import Session
 from gpubench.model.errors import GpubenchError, GpubenchWarning
 from gpubench.model.workload import Workload
 from gpubench.results.findings import findings
@@ -35,7 +35,7 @@ class Campaign(typing.Protocol):
     def share_done(self) -> float:
         """Of the time that the whole run will take."""
 
-    def run(self, session: Session, report: Callable[[], None]) -> None:
+    def run(self, fleet: Fleet, report: Callable[[], None]) -> None:
         """Measure the points, calling `report` after each."""
 
     def dataset(self) -> xr.Dataset:
@@ -49,11 +49,9 @@ class Job:
     so that drawing a figure never competes with a CPU that is being timed.
     """
 
-    def __init__(
-        self, campaign: Campaign, session: Session, observer: Callable[["Job"], None]
-    ) -> None:
+    def __init__(self, campaign: Campaign, fleet: Fleet, observer: Callable[["Job"], None]) -> None:
         self._campaign = campaign
-        self._session = session
+        self._fleet = fleet
         self._observer = observer
         self._error: BaseException | None = None
         self._measuring = True
@@ -61,19 +59,20 @@ class Job:
         self._warned = False
         self._cancelled = False
         self._started = time.monotonic()
-        for workload in campaign.workloads:
-            session.enrol(workload)
+        for workload in campaign.workloads if fleet.ledger.journal else ():
+            fleet.ledger.keys.enrol(workload)
         threading.Thread(target=self._run, name="gpubench job", daemon=True).start()
 
     def _run(self) -> None:
         try:
             try:
-                self._campaign.run(self._session, lambda: self._observer(self))
+                with self._fleet.ledger.baton:
+                    self._campaign.run(self._fleet, lambda: self._observer(self))
             except Cancelled:
                 self._cancelled = True
             except BaseException as error:
                 self._error = error
-            self._session.close()
+            self._fleet.close()
             self._measuring = False
             self._observer(self)
         except BaseException as error:
@@ -99,8 +98,8 @@ class Job:
 
     @property
     def activity(self) -> str:
-        """How far the passes for further metrics have come, while they run; else empty."""
-        return self._session.prober.activity or self._session.prober.stage
+        """How far the passes for further metrics have come, or what is waited for; else empty."""
+        return self._fleet.activity
 
     @property
     def error(self) -> BaseException | None:
@@ -115,7 +114,11 @@ class Job:
     @property
     def notices(self) -> Sequence[str]:
         """What to know, such as points that will take minutes, or a strategy that got stuck."""
-        return [*self._campaign.notices, *self._campaign.mishaps]
+        return [*self._campaign.notices, *self._mishaps]
+
+    @property
+    def _mishaps(self) -> list[str]:
+        return [*self._campaign.mishaps, *self._fleet.mishaps]
 
     def partial(self) -> xr.Dataset:
         """The results so far; the other points are `pending`."""
@@ -123,7 +126,7 @@ class Job:
 
     def cancel(self) -> None:
         """Stop now, in mid-kernel if need be, without waiting. What was measured is kept."""
-        self._session.supervision.stop.set()
+        self._fleet.ledger.stop.set()
 
     def result(self, timeout: float | None = None) -> xr.Dataset:
         """Wait for the run to end. An interrupt cancels it, and returns what was measured."""
@@ -138,7 +141,7 @@ class Job:
         if self._error is not None:
             raise self._failure(self._error) from self._error
         results = self.partial()
-        for finding in [] if self._warned else [*findings(results), *self._campaign.mishaps]:
+        for finding in [] if self._warned else [*findings(results), *self._mishaps]:
             warnings.warn(finding, GpubenchWarning, stacklevel=3)
         self._warned = True
         return results

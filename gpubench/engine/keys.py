@@ -7,6 +7,7 @@ import platform
 from typing import Any
 
 from gpubench.engine.environment import driver_settings, pool_settings
+from gpubench.engine.models import ClusterDevice
 from gpubench.measure.link import Task
 from gpubench.model.fingerprint import fingerprint
 from gpubench.model.hosted import HostedWorkload
@@ -31,11 +32,14 @@ class Keys:
 
     def of(self, point: Point, task: Task, inputs: str, turn: int) -> str:
         device, config = point.device, dict(sorted(point.config.items()))
+        # Any of a cluster's devices of one model may serve, whatever its host or its label is now.
+        is_remote = isinstance(device, ClusterDevice)
+        name = tuple(device.model) if isinstance(device, ClusterDevice) else device.name
         parts = (
             *(self._workloads[point.workload], inputs, task.build, to_json(config)),
             *(_without_repeats(task.protocol), task.screening, point.repeat, turn),
-            *(point.labels.get("variant"), device.name, device.driver, device.compute_units),
-            self._machine,
+            *(point.labels.get("variant"), name, device.driver, device.compute_units),
+            "cluster" if is_remote else self._machine,
         )
         if isinstance(point.workload, HostedWorkload):
             return digest((parts, point.workload.revision(point.config), self._pools))

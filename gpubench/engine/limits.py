@@ -4,10 +4,12 @@ from collections.abc import Iterable
 
 import psutil
 
+from gpubench.engine.models import ClusterDevice
 from gpubench.model.errors import refusing
 from gpubench.model.labels import describe_point
 from gpubench.model.protocol import Protocol
 from gpubench.model.record import Point
+from gpubench.model.threads import usable_cores
 from gpubench.model.units import over_limit, readable
 from gpubench.model.workload import Workload
 
@@ -23,18 +25,30 @@ ANNOUNCE_SECONDS = 10.0
 
 
 def objection(point: Point) -> str | None:
-    """Why the point must not run, if so."""
+    """Why the point must not run, if so. A cluster's host judges its own cores and memory."""
     app, device = point.workload.app, point.device
+    is_remote = isinstance(device, ClusterDevice)
+    if is_remote and (point.workload.threads(point.config) or 0) > len(usable_cores()):
+        return point.objection
     if reason := point.objection or point.workload.objection(point.config, device):
         return reason
     need = int(app.footprint(point.config))
     if need > device.memory:
         return over_limit("The problem", need, device.memory, "the device's memory")
     on_host = need * HOST_COPIES.get(device.kind, 1)
-    if need > SMALL_FOOTPRINT and on_host > (room := host_room()):
+    if not is_remote and need > SMALL_FOOTPRINT and on_host > (room := host_room()):
         what = "With the copies that verify it, the problem"
         return over_limit(what, on_host, room, "the host's free memory")
     return None
+
+
+def host_need(point: Point) -> int:
+    """The bytes of the host that measuring it takes; 0 if it will be refused anyway."""
+    try:
+        need = 0 if point.objection else int(point.workload.app.footprint(point.config))
+    except Exception:  # a user's function, which gives the point its status when its turn comes
+        return 0
+    return need * HOST_COPIES.get(point.device.kind, 1) if need <= point.device.memory else 0
 
 
 def host_room() -> int:

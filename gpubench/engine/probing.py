@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gpubench.engine.process import KilledFromOutside
 from gpubench.measure.probes.registry import probes
 from gpubench.model.labels import to_json
 from gpubench.model.readings import Readings
@@ -12,7 +11,6 @@ from gpubench.model.record import Point, Record
 from gpubench.model.status import PointError
 from gpubench.model.units import readable
 
-ATTEMPTS = 2
 # The first per cent of a pass is mostly start-up, and says little of the rest.
 TELLING_SHARE = 0.01
 
@@ -63,10 +61,7 @@ class Prober:
 
 
 def _attempt(read: Callable[[str, list[str]], Readings], probe: str, names: list[str]) -> Readings:
-    for attempts_left in reversed(range(ATTEMPTS)):
-        try:
-            return read(probe, names)
-        except PointError as error:
-            if not (attempts_left and isinstance(error, KilledFromOutside)):
-                return Readings.none(names, str(error))
-    raise AssertionError
+    try:
+        return read(probe, names)
+    except PointError as error:
+        return Readings.none(names, str(error))

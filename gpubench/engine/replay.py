@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from gpubench.engine.fleet import Fleet
 from gpubench.engine.search import MISHAPS, Method, outcome_note
-from gpubench.engine.session import Session
 from gpubench.model.errors import GpubenchError, unknown
 from gpubench.model.space import Space
 from gpubench.model.status import Status
@@ -67,11 +67,11 @@ class Replay:
             space = Space.from_points(frame) if self._tuning else Space({})
             yield space, functools.partial(_slice_of, rows[order], edges)
 
-    def run(self, session: Session, report: Callable[[], None]) -> None:
+    def run(self, fleet: Fleet, report: Callable[[], None]) -> None:
         for space, rows_of in self._lanes:
             driver, start = self._method.driver(space), len(self._visits)
             for step, index in enumerate(iter(driver.ask, None), start=1):
-                session.check_stop()
+                fleet.ledger.check_stop()
                 rows = rows_of(index).tolist()
                 driver.tell(index, self._cost(rows))
                 self._visits += [(row, step, "") for row in rows]

@@ -7,7 +7,10 @@ from typing import Any
 from gpubench.applications.catalogue import find_applications
 from gpubench.engine import remembered
 from gpubench.engine.binding import Runnable, bound
-from gpubench.engine.discovery import select
+from gpubench.engine.cluster import Cluster
+from gpubench.engine.discovery import identical_cards, select
+from gpubench.engine.environment import dasks_settings
+from gpubench.engine.models import ClusterDevice
 from gpubench.engine.snapshot import frozen
 from gpubench.engine.versions import Version, share
 from gpubench.model.application import CUSTOM, Application
@@ -74,6 +77,8 @@ class Request:
 
     entries: Sequence[Entry]
     dimensions: tuple[str, ...]
+    cluster: Cluster | None = None
+    wanted: Sequence[Any] = ()  # the devices, as they were asked for
 
     @property
     def devices(self) -> list[Device]:
@@ -83,7 +88,25 @@ class Request:
     @property
     def notices(self) -> list[str]:
         found = (each for e in self.entries for each in (*e.workload.doubts(), *e.notices))
-        return list(dict.fromkeys(found))
+        return [*dict.fromkeys(found), *self._doubts_about_dask()]
+
+    def _doubts_about_dask(self) -> list[str]:
+        are_affected = (e.workload.hosted and not e.workload.scales for e in self.entries)
+        if not (self.cluster and any(are_affected) and (settings := dasks_settings())):
+            return []
+        return [
+            f"Starting a local Dask cluster has set {', '.join(settings)} in this process, and "
+            "functions and programs inherit that. Give `threads`, or delete them from os.environ."
+        ]
+
+    def twins(self) -> dict[str, list[Device]]:
+        """By label, this machine's identical cards that the request does not ask for apart."""
+        taken = {device.physical for device in self.devices}
+        return {
+            device.name: [d for d in identical_cards(wanted, device) if d.physical not in taken]
+            for entry in self.entries
+            for wanted, device in zip(self.wanted, entry.devices, strict=True)
+        }
 
     def placements(self) -> Iterator[tuple[Device, Entry]]:
         """Each entry on its device, for each device that was asked for."""
@@ -92,7 +115,13 @@ class Request:
 
 
 def read_request(
-    what: Any, params: Any, device: Any, inputs: Any, *, recall: bool = True
+    what: Any,
+    params: Any,
+    device: Any,
+    inputs: Any,
+    *,
+    recall: bool = True,
+    cluster: Cluster | None = None,
 ) -> Request:
     """Check all that can be checked before anything runs."""
     if inputs is not None and not isinstance(inputs, Mapping):
@@ -111,14 +140,21 @@ def read_request(
     if recall and (tuned := remembered.recall()):
         entries = [replace(entry, tuned=tuned) for entry in entries]
     several = isinstance(device, list | tuple)
-    entries = [_placed(entry, device if several else [device]) for entry in entries]
-    return Request(entries, (*dimensions, *["device"] * several))
+    wanted = device if several else [device]
+    entries = [_placed(entry, wanted, cluster) for entry in entries]
+    return Request(entries, (*dimensions, *["device"] * several), cluster, wanted)
 
 
-def _placed(entry: Entry, wanted: Sequence[Any]) -> Entry:
+def device_for(wanted: Any, workload: Workload | None, cluster: Cluster | None) -> Device:
+    if isinstance(wanted, ClusterDevice) and cluster is None:
+        raise GpubenchError(f"{wanted.name} is a cluster's device. Give its client as executor=.")
+    return select(wanted, workload, cluster.devices if cluster else None)
+
+
+def _placed(entry: Entry, wanted: Sequence[Any], cluster: Cluster | None) -> Entry:
     if not wanted:
         raise GpubenchError('The list of devices is empty: give at least one, or "auto".')
-    devices = [select(each, entry.workload) for each in wanted]
+    devices = [device_for(each, entry.workload, cluster) for each in wanted]
     _refuse_repeats("device", [each.name for each in devices])
     return replace(entry, devices=devices)
 

@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,9 +17,12 @@ import xarray as xr
 from gpubench.applications.support.tuned import worth_trying
 from gpubench.engine import limits
 from gpubench.engine.contest import TRANSFER_METRICS, Judge, Trial
+from gpubench.engine.fleet import Fleet
 from gpubench.engine.objective import Objectives
 from gpubench.engine.request import Entry, Request
+from gpubench.engine.screening import Screening
 from gpubench.engine.session import Session
+from gpubench.engine.sites import with_origins
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
 from gpubench.model.metric import Metric, takes
@@ -89,6 +94,14 @@ class _Lane:
     contest: Any
     planned: int
     trials: list[Trial] = field(default_factory=list)
+    screening: Screening | None = None
+    started: float | None = None
+    is_finished: bool = False
+
+    def share_of(self, seconds: float) -> float:
+        if self.is_finished or self.started is None:
+            return self.is_finished
+        return min(1, (time.monotonic() - self.started) / seconds)
 
     def point_at(self, index: int) -> Point:
         return self.entry.point(self.space[index], self.device)
@@ -129,8 +142,7 @@ class Search:
             *limits.announcements(lane.point_at(0) for lane in self._lanes),
         ]
         self.mishaps: list[str] = []
-        self._finished: list[_Lane] = []
-        self._lane_started: float | None = None
+        self._unfinished: Counter[str] = Counter()
 
     def _plan(self, request: Request) -> Iterator[_Lane]:
         for device, entry in request.placements():
@@ -169,42 +181,58 @@ class Search:
 
     @property
     def share_done(self) -> float:
-        seconds = self._method.budget.seconds
-        if seconds is None or self._lane_started is None:
-            return self.done / max(self.total, 1)
-        timed = (
-            len(self._finished) + min(1, (time.monotonic() - self._lane_started) / seconds)
-        ) / len(self._lanes)
-        return min(1, max(timed, self.done / max(self.total, 1)))
+        seconds, counted = self._method.budget.seconds, self.done / max(self.total, 1)
+        if seconds is None:
+            return counted
+        timed = sum(lane.share_of(seconds) for lane in self._lanes) / len(self._lanes)
+        return min(1, max(timed, counted))
 
-    def run(self, session: Session, report: Callable[[], None]) -> None:
+    def run(self, fleet: Fleet, report: Callable[[], None]) -> None:
         objectives = self._method.objectives
         wanted = {metric.name for metric in self._metrics} | objectives.needs(TRANSFER_METRICS)
         wanted |= {name for metric in self._metrics for name in takes(metric)}
         with_transfers = bool(wanted & set(TRANSFER_METRICS))
         metrics = (self._metrics, self._deciding)
-        judge = Judge(session, self._protocol, objectives, *metrics, with_transfers, report)
+        judge = Judge(fleet, self._protocol, objectives, *metrics, with_transfers, report)
+        fleet.expect(lane.point_at(0) for lane in self._lanes)
         contests: dict[Any, list[_Lane]] = {}
         for lane in self._lanes:
             contests.setdefault(lane.contest, []).append(lane)
-        for rivals in contests.values():
-            for lane in rivals:
-                self._screen(lane, judge)
-            judge.hold_finals([trial for lane in rivals for trial in lane.trials])
+        queued = [(lane, rivals) for rivals in contests.values() for lane in rivals]
+        # A strategy that was given as an object can hold only one search at a time.
+        for lanes in [queued] if isinstance(self._method.strategy, str) else zip(queued):
+            for lane, rivals in lanes:
+                self._unfinished[lane.device.name] += 1
+                fleet.add([lane.device.name], functools.partial(self._screen, lane, rivals, judge))
+            fleet.complete(report)
         judge.read_other_metrics([trial for lane in self._lanes for trial in lane.trials])
         self.mishaps += objectives.complaints.values()
 
-    def _screen(self, lane: _Lane, judge: Judge) -> None:
-        if lane.planned < len(lane.space) <= MOST_CHECKED_AHEAD:
-            lane.space = _runnable(lane, judge.session.check_stop)
-        driver, self._lane_started = self._method.driver(lane.space), time.monotonic()
-        lane.planned = driver.total
-        judge.screen(driver, lane.point_at, lane.trials)
+    def _screen(self, lane: _Lane, rivals: list[_Lane], judge: Judge, session: Session) -> None:
+        def sites() -> int:
+            label = lane.device.name
+            return math.ceil(len(judge.fleet.serving(label)) / self._unfinished[label]) or 1
+
+        if lane.is_finished:  # by others, after this chore's site was lost
+            return
+        if lane.screening is None:
+            if lane.planned < len(lane.space) <= MOST_CHECKED_AHEAD:
+                lane.space = _runnable(lane, judge.fleet.ledger.check_stop)
+            driver, lane.started = self._method.driver(lane.space), time.monotonic()
+            lane.planned = driver.total
+            finish = functools.partial(self._finish, lane, rivals, judge, driver)
+            lane.screening = Screening(judge, driver, lane.point_at, lane.trials, sites, finish)
+        lane.screening.take_part(session)
+
+    def _finish(self, lane: _Lane, rivals: list[_Lane], judge: Judge, driver: Driver) -> None:
         lane.planned, note = int(_spent(lane)), outcome_note(driver)
         for trial in lane.trials:
             trial.note = note
         self.mishaps += [note] * (driver.outcome in MISHAPS)
-        self._finished.append(lane)
+        lane.is_finished, lane.screening = True, None
+        self._unfinished[lane.device.name] -= 1
+        if all(rival.is_finished for rival in rivals):
+            judge.call_finals([trial for rival in rivals for trial in rival.trials])
 
     def dataset(self) -> xr.Dataset:
         trials = [trial for lane in self._lanes for trial in list(lane.trials)]
@@ -212,7 +240,7 @@ class Search:
         points = [trial.point for trial in trials] or [self._lanes[0].point_at(0)]
         records = [trial.record for trial in trials] or [Record()]
         own, protocol = self._method.objectives.own, dataclasses.replace(self._protocol, repeats=1)
-        ds = assemble(points, records, protocol, self._metrics)
+        ds = with_origins(assemble(points, records, protocol, self._metrics), records)
         ds = ds.isel(trial=slice(len(trials)))
         values = [self._own_values(trial) for trial in trials] if own else []
         return with_search_variables(

@@ -1,98 +1,102 @@
-"""Measuring points one at a time: the journal, the device's lock and a worker that may die."""
+"""Measuring points one at a time on one site, unless the journal has them."""
 
 import contextlib
 import dataclasses
 import math
-import platform
 import sys
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
-
-import numpy as np
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from gpubench.applications.catalogue import PACKAGE
-from gpubench.backends.runtime import Build
-from gpubench.engine import data_files, limits
-from gpubench.engine.builders import Builders, pool_size
-from gpubench.engine.crew import Crew
+from gpubench.engine import data_files
+from gpubench.engine.baton import Baton
 from gpubench.engine.journal import Journal
 from gpubench.engine.keys import Keys, described, digest
-from gpubench.engine.lock import holding
 from gpubench.engine.probing import Prober
-from gpubench.engine.process import Cancelled, KilledFromOutside, Supervision
-from gpubench.measure.link import Task, build_of
-from gpubench.measure.phase import Phase
-from gpubench.model.application import Outputs
-from gpubench.model.hosted import HostedWorkload
+from gpubench.engine.process import Cancelled
+from gpubench.engine.sites import DEVICE_ID, Lost, Origin, Site, Unfit, origin
+from gpubench.engine.supervisor import ATTEMPTS, Unusable, prepare
+from gpubench.measure.link import Task
+from gpubench.measure.probes.registry import probes
 from gpubench.model.labels import to_json
-from gpubench.model.program import Program
 from gpubench.model.protocol import Protocol
 from gpubench.model.readings import Readings
 from gpubench.model.record import Point, Record
-from gpubench.model.status import PointError, Status, blamed_on
+from gpubench.model.status import PointError, Status
 from gpubench.model.workload import Workload
 
-# A worker killed this often at one point is being killed for it, most likely for its memory.
-ATTEMPTS = 3
-# A probe waits for many short solves at once, for about a quarter of this.
-BURST_SECONDS = 1.0
-# Other failures are cheap to find again, and may have been the machine's: it was out of memory.
-LASTING = (Status.WRONG, Status.BUILD_FAILED, Status.CRASHED, Status.TIMEOUT)
+__all__ = ["Begun", "Ledger", "Session", "prepare"]
+
+COOLING_SECONDS = 1.0
+
+T = TypeVar("T")
+
+
+@dataclass
+class Ledger:
+    """What a job's sessions share. Only the holder of the baton may touch it.
+
+    `others` lists the sites that could take over a point from a given one.
+    """
+
+    stop: threading.Event
+    journal: Journal | None
+    others: Callable[[Site, Point], list[Site]]
+    baton: Baton = field(default_factory=Baton)
+    prober: Prober = field(default_factory=Prober)
+    keys: Keys = field(default_factory=Keys)
+    inputs: dict[tuple[Workload, str], str] = field(default_factory=dict)
+    losses: Counter[tuple[Any, ...]] = field(default_factory=Counter)
+    mishaps: dict[str, None] = field(default_factory=dict)
+
+    def check_stop(self) -> None:
+        if self.stop.is_set():
+            raise Cancelled
+
+
+class Begun(Exception):
+    """The journal holds the start of this work, from another site that can finish it."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+
+class _NotStored(Exception):
+    pass
 
 
 class Session:
-    """The only way to a device. Use it from one thread, and close it."""
+    """Use it with the baton in hand. It puts that down while its site works."""
 
-    def __init__(self, journal: Journal | None = None) -> None:
-        self.supervision = Supervision()
-        self.prober = Prober()
-        self._journal = journal
-        self._crew = Crew(self.supervision)
-        self._builders: Builders | None = None
-        self._anticipated: Build | None = None
-        self._keys = Keys()
-        self._inputs: dict[tuple[Workload, str], str] = {}
+    def __init__(self, site: Site, ledger: Ledger) -> None:
+        self.site, self._ledger = site, ledger
+        self._journal = ledger.journal
+        self._supervisor = site.supervisor()
+        self._recalled: dict[str, tuple[Point, Record]] | None = None
+        self._trusts_others = True
+        self._timed_at = -math.inf
 
-    def enrol(self, workload: Workload) -> None:
-        """To be called for each workload as it is submitted."""
-        if self._journal:
-            self._keys.enrol(workload)
+    @property
+    def is_cold(self) -> bool:
+        """Whether its device has been idle for long enough to lower its clocks."""
+        return time.monotonic() - self._timed_at > COOLING_SECONDS
 
-    def check_stop(self) -> None:
-        if self.supervision.stop.is_set():
-            raise Cancelled
-
-    def anticipate(self, point: Point, protocol: Protocol, screening: bool) -> bool:
+    def anticipate(self, point: Point, protocol: Protocol, screening: bool, cards: int) -> bool:
         """Start building a point that will be measured soon. False if it will be refused."""
-        self.check_stop()
+        self._ledger.check_stop()
         try:
-            _, build = prepare(point, protocol)
-            task = Task(point.config, build, protocol, screening)
+            task = Task(point.config, prepare(point, protocol)[1], protocol, screening)
             if self._journal and self._journal.get(self._key(point, task, 0)):
                 return True
         except PointError:
             return False
-        if point.workload.hosted:  # a program is built by its own worker
-            return True
-        if self._anticipated is None:
-            # The measuring worker does the first build. It opens the device now, since drivers
-            # make contexts one at a time and it would queue behind all the builders.
-            with (
-                contextlib.suppress(PointError),
-                holding(point.device.physical, self.supervision.stop),
-            ):
-                self._crew.worker_for(point, protocol)
-        elif self._anticipated != build and point.device not in self._crew.unusable:
-            self._builders = self._builders or Builders(point.device, pool_size(point.device))
-            self._builders.submit(build, protocol.build_timeout)
-        self._anticipated = build
+        if not point.workload.hosted:  # a program is built by its own worker
+            self._away(self._supervisor.anticipate, self.site.placed(point), task, cards)
         return True
-
-    def dismiss_builders(self) -> None:
-        builders, self._builders, self._anticipated = self._builders, None, None
-        if builders:
-            builders.close()
 
     def measure(
         self,
@@ -102,27 +106,38 @@ class Session:
         screening: bool = False,
         cutoff: float = math.inf,
         turn: int = 0,
+        warmup: float | None = None,
+        notes: Mapping[str, str] | None = None,
     ) -> Record:
         """The point's record, from the journal if it is there. A bad point never raises.
 
-        `turn` tells apart measurements of one point that are each meant to be taken.
+        `turn` tells apart measurements of one point that are each meant to be taken. A longer
+        `warmup`, for a site that has been idle, is no part of the key. `notes` stay with it.
         """
-        self.check_stop()
+        self._ledger.check_stop()
         try:
             program, build = prepare(point, protocol)
             task = Task(point.config, build, protocol, screening, cutoff)
             key = self._key(point, task, turn) if self._journal else ""
         except PointError as error:
-            return _stamped(Record(status=error.status, message=str(error)), protocol)
+            return self._stamped(Record(status=error.status, message=str(error)), point, protocol)
         source = sys.intern(program.source)  # thousands of records share one copy
-        if self._journal and (record := self._journal.get(key)) and not data_files.edited(record):
+        if record := self._stored(key, point):
             record.source = source
             return record
+        if warmup is not None:
+            task = dataclasses.replace(task, protocol=dataclasses.replace(protocol, warmup=warmup))
         before = data_files.states(point) if self._journal else {}
-        record, lasting = self._attempt(point, task)
+        try:
+            record, lasting = self._asking(point, self._supervisor.measure, task)
+        except PointError as error:
+            record, lasting = Record(status=error.status, message=str(error)), False
+        if record.status is Status.OK:
+            self._timed_at = time.monotonic()
         record.files_read = data_files.left_alone(before)
         record.source, record.source_hash = source, program.source_hash()
-        _stamped(record, protocol).build_hash = digest(build)[:16]
+        record.readings.notes.update(notes or {})
+        self._stamped(record, point, task.protocol).build_hash = digest(build)[:16]
         if self._journal and lasting:
             self._journal.put(key, point, record)
         return record
@@ -141,19 +156,25 @@ class Session:
         """What `measure` gave for the same arguments, with the metrics that `passes` names."""
         if not passes or record.status is not Status.OK:
             return record
-        self.check_stop()
+        self._ledger.check_stop()
         task = Task(point.config, prepare(point, protocol)[1], protocol, screening)
 
-        def read(probe: str, names: list[str]) -> Readings:
-            order = (point.device, probe, names, record.time.median)
-            return self._request("probe", point, task, *order)
-
         def advance(share: float) -> None:
-            self.prober.advance(share)
-            report()
+            with self._ledger.baton:
+                self._ledger.prober.advance(share)
+                report()
 
-        self.supervision.on_progress = advance
-        readings = self.prober.complete(point, record, passes, read)
+        def read(probe: str, names: list[str]) -> Readings:
+            if self._recalled is not None:
+                raise _NotStored
+
+            def request(here: Point) -> Readings:
+                order = (here.device, probe, names, record.time.median)
+                return self._supervisor.request("probe", here, task, *order, on_progress=advance)
+
+            return self._asking(point, request)
+
+        readings = self._ledger.prober.complete(point, record, passes, read)
         if readings == record.readings:
             return record
         record = dataclasses.replace(record, readings=readings)
@@ -161,82 +182,116 @@ class Session:
             self._journal.put(self._key(point, task, turn), point, record)
         return record
 
-    def compute(self, point: Point, protocol: Protocol) -> Outputs:
-        _, build = prepare(point, protocol)
-        return self._request("compute", point, Task(point.config, build, protocol))
+    def warn_if_timed_elsewhere(
+        self, point: Point, record: Record, passes: Mapping[str, Sequence[str]]
+    ) -> None:
+        """For a record that is about to be probed."""
+        if record.status is not Status.OK or self.site.made(point, record):
+            return
+        for probe, names in passes.items():
+            if record.readings.lacking(names) == names and not probes()[probe].deterministic:
+                self._ledger.mishaps[
+                    f"{', '.join(names)} of some points came from another {point.device.name} "
+                    f"than their time: the one on {record.host} is no longer there."
+                ] = None
 
-    def _attempt(self, point: Point, task: Task) -> tuple[Record, bool]:
-        """The outcome, and whether it is the point's own doing rather than the machine's."""
-        for _ in range(ATTEMPTS):
-            try:
-                if self._builders and not task.prebuilt:
-                    prebuilt = self._builders.take(task.build, self.supervision.stop)
-                    task = dataclasses.replace(task, prebuilt=prebuilt)
-                record = self._request("measure", point, task)
-            except KilledFromOutside as error:
-                message = f"{error} That happened {ATTEMPTS} times: is the host out of memory?"
-                record = Record(status=error.status, message=message)
-            except PointError as error:
-                lasting = point.device not in self._crew.unusable and error.status in LASTING
-                return Record(status=error.status, message=str(error)), lasting
-            else:
-                record.samples = np.asarray(record.samples)
-                return record, True
-        return record, False
+    def together(self, work: Callable[["Session"], None]) -> None:
+        """Have all the times that `work` gets come from one physical device.
 
-    def _request(self, method: str, point: Point, task: Task, *more: Any) -> Any:
-        slack = BURST_SECONDS if method == "probe" else 0
-        deadlines = {
-            Phase.BUILD: task.protocol.build_timeout,
-            Phase.FIRST_LAUNCH: task.protocol.build_timeout,
-            Phase.SOLVE: limits.solve_timeout(point, task.protocol) + slack,
-        }
-        token = point.workload.token
-        with holding(point.device.physical, self.supervision.stop):
-            worker = self._crew.worker_for(point, task.protocol)
-            if token not in self._crew.loaded:
-                worker.call(self.supervision, "load", token, point.workload.pickled)
-                self._crew.loaded.add(token)
-            return worker.call(self.supervision, method, token, task, *more, limits=deadlines)
+        The journal serves if it has them all from any one. Otherwise `work` starts again, and
+        what other devices measured is measured anew.
+        """
+        if not self._journal:
+            return work(self)
+        recalled = self._recalled = {}
+        try:
+            return work(self)
+        except _NotStored:
+            pass
+        finally:
+            self._recalled = None
+        for point, record in list(recalled.values())[:1]:
+            is_ours = self.site.made(point, record)
+            for site in () if is_ours else self._ledger.others(self.site, point):
+                if site.made(point, record) and site.devices.keys() >= self.site.devices.keys():
+                    raise Begun(site)
+        self._trusts_others = False
+        try:
+            work(self)
+        finally:
+            self._trusts_others = True
+
+    def _stored(self, key: str, point: Point) -> Record | None:
+        record = self._journal.get(key) if self._journal else None
+        record = None if record is None or data_files.edited(record) else record
+        if record and record.status is Status.OK:
+            if not self._trusts_others and not self.site.made(point, record):
+                return None
+            if self._recalled is not None:
+                self._recalled.setdefault(point.device.name, (point, record))
+                if _are_apart(origin(point, record), point, self._recalled):
+                    raise _NotStored
+        if record is None and self._recalled is not None:
+            raise _NotStored
+        return record
+
+    def _asking(self, point: Point, request: Callable[..., T], *more: Any) -> T:
+        """A site that is lost, or that another can stand in for, leaves its point to others."""
+        try:
+            return self._away(request, self.site.placed(point), *more)
+        except Unusable as error:
+            if self._ledger.others(self.site, point):
+                raise Unfit(str(error)) from error
+            raise
+        except Lost as loss:
+            culprit = (point.workload, point.device, to_json(point.config), point.repeat)
+            self._ledger.losses[culprit] += loss.was_at_work
+            if not loss.was_at_work or self._ledger.losses[culprit] < ATTEMPTS:
+                raise
+            message = (
+                f"{loss} That happened {ATTEMPTS} times at this point: it is being killed from "
+                "outside, or the host is out of memory."
+            )
+            raise PointError(Status.CRASHED, message) from loss
+
+    def _away(self, request: Callable[..., T], *arguments: Any) -> T:
+        """While this process's own CPU is timed, the baton is kept, so nothing else runs here."""
+        baton = self._ledger.baton
+        with baton.put_down(), baton if self.site.is_near else contextlib.nullcontext():
+            return request(*arguments)
 
     def _key(self, point: Point, task: Task, turn: int) -> str:
         """A user's function may read its inputs from anywhere, so a worker is asked to look."""
-        workload = point.workload
+        workload, ledger = point.workload, self._ledger
         if type(workload.app).__module__.startswith(PACKAGE):
-            return self._keys.of(point, task, "", turn)
+            return ledger.keys.of(point, task, "", turn)
         problem = (workload, to_json(workload.data_parameters(point.config)))
-        for attempts_left in reversed(range(ATTEMPTS)):
-            try:
-                if problem not in self._inputs:
-                    self._inputs[problem] = self._request("identify_inputs", point, task)
-            except KilledFromOutside:
-                if not attempts_left:
-                    raise
-        return self._keys.of(point, task, self._inputs[problem], turn)
+        if problem not in ledger.inputs:
+            identity = self._asking(
+                point, lambda here: self._supervisor.request("identify_inputs", here, task)
+            )
+            ledger.inputs.setdefault(problem, identity)
+        return ledger.keys.of(point, task, ledger.inputs[problem], turn)
+
+    def _stamped(self, record: Record, point: Point, protocol: Protocol) -> Record:
+        """By this process's clock, since those of two hosts need not agree."""
+        record.measured_at, record.host = time.time(), self.site.host
+        record.protocol = described(protocol)
+        if self.site.is_shared:
+            record.readings.notes[DEVICE_ID] = self.site.origin(point)[1]
+        return record
+
+    def dismiss_builders(self) -> None:
+        self._away(self._supervisor.dismiss_builders)
+
+    def rest(self) -> None:
+        self._away(self._supervisor.rest)
 
     def close(self) -> None:
-        self.dismiss_builders()
-        self._crew.close()
-        self.supervision.references.clear()
-        if self._journal:
-            self._journal.close()
+        self._supervisor.close()
 
 
-def prepare(point: Point, protocol: Protocol) -> tuple[Program, Build]:
-    """What to compile for a point, or the `PointError` that rules it out."""
-    with blamed_on("Working out the launch"):
-        if reason := limits.objection(point):
-            raise PointError(Status.INVALID, reason)
-        if isinstance(point.workload, HostedWorkload):
-            return Program(point.workload.source), Build(point.workload.recipe(point.config))
-        program = point.workload.app.program(point.config, point.device)
-        if program.language not in ("opencl", point.device.backend):
-            reason = f"CUDA C++ cannot run on {point.device.name}. Use device='cuda'."
-            raise PointError(Status.INVALID, reason)
-        return program, build_of(program, protocol)
-
-
-def _stamped(record: Record, protocol: Protocol) -> Record:
-    record.measured_at, record.host = time.time(), platform.node()
-    record.protocol = described(protocol)
-    return record
+def _are_apart(place: Origin, point: Point, first: Mapping[str, tuple[Point, Record]]) -> bool:
+    """One card has an id under each back end, so ids are compared label by label."""
+    hosts = {record.host for _, record in first.values()}
+    return hosts != {place[0]} or place != origin(*first[point.device.name])

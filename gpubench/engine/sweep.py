@@ -1,5 +1,6 @@
 """A benchmark: every point of a request, laid out on a grid."""
 
+import functools
 import itertools
 import math
 import random
@@ -10,9 +11,12 @@ from typing import Any
 import xarray as xr
 
 from gpubench.engine import limits
+from gpubench.engine.fleet import Fleet
 from gpubench.engine.metrics import by_probe
+from gpubench.engine.probing import Prober
 from gpubench.engine.request import Entry, Request
 from gpubench.engine.session import Session
+from gpubench.engine.sites import with_origins
 from gpubench.measure.stopping import MAX_SAMPLES
 from gpubench.model.errors import GpubenchError
 from gpubench.model.labels import NOT_APPLICABLE
@@ -54,7 +58,9 @@ class Sweep:
         self._rounds = 2 if self._passes else 1
         self._steps = 0
         self._share_done = self._next_share = 0.0
-        self._session: Session | None = None
+        self._prober: Prober | None = None
+        self._asked_as_several = request.dimensions
+        self._compares = protocol.repeats > 1 or "variant" in swept or _has_rivals(request)
         self.notices: Sequence[str] = [
             *request.notices,
             *limits.unheeded(self.workloads, protocol),
@@ -76,29 +82,78 @@ class Sweep:
 
     @property
     def share_done(self) -> float:
-        within = self._session.prober.share if self._session else 0
+        within = self._prober.share if self._prober else 0
         return self._share_done + within * self._next_share
 
-    def run(self, session: Session, report: Callable[[], None]) -> None:
+    def run(self, fleet: Fleet, report: Callable[[], None]) -> None:
         """Every point is timed before any is probed: an energy pass leaves a device hot."""
-        self._session, protocol = session, self._protocol
-        weights = [_weight(point, protocol) for point in self._points]
+        self._prober, self._report = fleet.ledger.prober, report
+        weights = [_weight(point, self._protocol) for point in self._points]
         whole, order = self._rounds * sum(weights), self._order()
-        for is_probing, index in itertools.product(range(self._rounds), order):
-            point, record = self._points[index], self._records[index]
-            self._next_share = weights[index] and weights[index] / whole
-            if is_probing:
-                self._records[index] = session.probe(point, protocol, record, self._passes, report)
-            else:
-                self._records[index] = session.measure(point, protocol)
-            if point.objection is None:
-                self._steps += 1
-                self._share_done += self._next_share
-                probed = self._steps - self.total
-                is_reading = self._passes and 0 <= probed < self.total
-                stage = f"reading further metrics: {probed:,} of {self.total:,}"
-                session.prober.stage = stage if is_reading else ""
-                report()
+        self._shares = [weight and weight / whole for weight in weights]
+        fleet.expect(self._points)
+        if fleet.is_cluster and self._compares:
+            self._time_by_problem(fleet, order)
+        else:
+            self._time_by_point(fleet, order)
+        for index in order if self._passes else ():
+            point = self._points[index]
+            site = fleet.site_of(point, self._records[index])
+            fleet.add([point.device.name], functools.partial(self._probe, index), site=site)
+        fleet.complete(report)
+
+    def _time_by_point(self, fleet: Fleet, order: list[int]) -> None:
+        for _, indices in itertools.groupby(order, lambda index: self._points[index].repeat):
+            for index in indices:
+                fleet.add([self._points[index].device.name], functools.partial(self._time, [index]))
+            fleet.complete(self._report)
+
+    def _time_by_problem(self, fleet: Fleet, order: list[int]) -> None:
+        """Two cards of one model can differ by more than two rivals do, so these stay on one."""
+        rivals: dict[Any, list[int]] = {}
+        for index in order:
+            point = self._points[index]
+            job = None if "variant" in self._asked_as_several else point.workload
+            rivals.setdefault((point.device.physical, job, self._data_of(point)), []).append(index)
+        for indices in rivals.values():
+            work = functools.partial(self._time, indices)
+            labels = {self._points[index].device.name for index in indices}
+            fleet.add(labels, functools.partial(Session.together, work=work))
+        fleet.complete(self._report)
+
+    def _time(self, indices: list[int], session: Session) -> None:
+        for index in indices:
+            if self._records[index].status is not Status.PENDING:  # from a site that was lost
+                self._records[index] = Record()
+                self._count(index, -1)
+        for index in indices:
+            self._records[index] = session.measure(self._points[index], self._protocol)
+            self._count(index, 1)
+
+    def _probe(self, index: int, session: Session) -> None:
+        point, record, passes = self._points[index], self._records[index], self._passes
+        self._next_share = self._shares[index]
+        session.warn_if_timed_elsewhere(point, record, passes)
+        self._records[index] = session.probe(point, self._protocol, record, passes, self._report)
+        self._count(index, 1)
+
+    def _count(self, index: int, steps: int) -> None:
+        if self._points[index].objection is not None:
+            return
+        assert self._prober is not None
+        self._steps += steps
+        self._share_done += steps * self._shares[index]
+        probed = self._steps - self.total
+        is_reading = self._passes and 0 <= probed < self.total
+        stage = f"reading further metrics: {probed:,} of {self.total:,}"
+        self._prober.stage = stage if is_reading else ""
+        if steps > 0:
+            self._report()
+
+    def _data_of(self, point: Point) -> tuple[Any, ...]:
+        """The swept values that its inputs depend on."""
+        problem = point.workload.data_parameters(point.config)
+        return tuple(point.labels.get(name) for name in self._dimensions if name in problem)
 
     def _order(self) -> list[int]:
         """Problem by problem, so that inputs are made once and rivals are timed close together.
@@ -114,8 +169,7 @@ class Sweep:
 
         def position(index: int) -> tuple[float, ...]:
             point = self._points[index]
-            problem = point.workload.data_parameters(point.config)
-            swept = tuple(point.labels.get(name) for name in self._dimensions if name in problem)
+            swept = self._data_of(point)
             # Each number of threads takes a worker of its own.
             cores = ("threads", point.workload.threads(point.config))
             where = rank(point.device.name), rank(cores)
@@ -127,11 +181,20 @@ class Sweep:
         return sorted(range(len(self._points)), key=position)
 
     def dataset(self) -> xr.Dataset:
-        trials = assemble(self._points, list(self._records), self._protocol, self._metrics)
+        records = list(self._records)
+        trials = assemble(self._points, records, self._protocol, self._metrics)
+        trials = with_origins(trials, records)
         if self._as_trials:
             return trials
         gap = (Status.INVALID, "Not one of the points that were asked for.")
         return to_grid(trials, self._dimensions, gap=gap)
+
+
+def _has_rivals(request: Request) -> bool:
+    """Whether it holds versions of one job, or one job on more and more threads."""
+    workloads = {entry.workload for entry in request.entries}
+    are_versions = "variant" in request.dimensions and len(workloads) > 1
+    return are_versions or any(workload.scales for workload in workloads)
 
 
 def _remembered_notices(points: Sequence[Point]) -> list[str]:

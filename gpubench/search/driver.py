@@ -20,6 +20,8 @@ from gpubench.search.registry import resolve_strategy
 # A strategy is stuck after this many repeats in a row, plus some for each point already measured.
 PATIENCE = 1000
 PATIENCE_PER_POINT = 20
+# Asked for by name, these suggest as many points at once as there are devices to measure them.
+ELASTIC = ("auto", "annealing", "genetic")
 
 Cost = float | tuple[float, ...]
 
@@ -50,6 +52,8 @@ class Driver:
 
     The strategy hears of results in the order it asked, and only as its lookahead requires. The
     sequence therefore depends on the seed and the costs, not on how far the caller works ahead.
+    A wider batch comes with a result for the same reason: a resumed search then takes the same
+    path, however many devices it has.
     """
 
     def __init__(
@@ -74,6 +78,9 @@ class Driver:
         self._handed: set[int] = set()
         self._untold: deque[int] = deque()
         self._may_await: float = 0
+        self._is_elastic = isinstance(strategy, str) and strategy in ELASTIC
+        self._batch = 1
+        self._batches: dict[int, int] = {}
         self._repeats = 0
         self._clock, self._seconds = clock, budget.seconds
         self._started: float | None = None
@@ -97,6 +104,16 @@ class Driver:
         return self._clock() - self._started >= self._seconds
 
     @property
+    def lookahead(self) -> float:
+        """How many points may be out at once."""
+        return max(getattr(self.strategy, "lookahead", 1), self._batch)
+
+    @property
+    def left(self) -> int:
+        """The most points that it may yet hand out."""
+        return 0 if self.outcome else min(self.total, self._points) - len(self._handed)
+
+    @property
     def log(self) -> list[Step]:
         """Every proposal that has a result, in the order proposed."""
         known = [proposal for proposal in self._proposals if proposal[0] in self.costs]
@@ -110,7 +127,7 @@ class Driver:
                     return None
                 index = self.strategy.ask()
                 waiting = index is None and bool(self._untold)
-                ahead = 1 if waiting else max(getattr(self.strategy, "lookahead", 1), 1)
+                ahead = 1 if waiting else self.lookahead
             except Exception as error:  # the measurements so far are worth more than a traceback
                 self._end(Outcome.RAISED, f"The strategy raised {type(error).__name__}: {error}")
                 return None
@@ -119,8 +136,13 @@ class Driver:
                 return self._proposals[-1][0]
         return None
 
-    def tell(self, index: int, cost: float | Sequence[float] | None) -> None:
-        """A point's cost, or pair of costs. None, NaN or an infinity means that it failed."""
+    def tell(
+        self, index: int, cost: float | Sequence[float] | None, batch: int | None = None
+    ) -> None:
+        """A point's cost, or pair of costs. None, NaN or an infinity means that it failed.
+
+        `batch` is how many points can be measured at once from now on.
+        """
         if index not in self._handed or index in self.costs:
             raise GpubenchError(f"Point {index!r} awaits no result. Tell each asked point once.")
         count = 1 if self._blend is None else 2
@@ -130,6 +152,8 @@ class Driver:
         if len(costs) != count:
             raise GpubenchError(f"The cost {cost!r} does not fit. Give {count}, one per objective.")
         self.costs[index] = float(costs[0]) if count == 1 else tuple(costs.tolist())
+        if batch and self._is_elastic:
+            self._batches[index] = batch
 
     def run(self, measure: Callable[[int], Any]) -> "Driver":
         """Search to the end, one point at a time."""
@@ -184,6 +208,7 @@ class Driver:
             if self._untold[0] not in self.costs:
                 return False
             index = self._untold.popleft()
+            self._batch = self._batches.pop(index, self._batch)
             self.strategy.tell(index, self._single_cost(index))
         return True
 

@@ -13,9 +13,10 @@ from gpubench.engine.metrics import metric_sets
 from gpubench.model.errors import GpubenchError
 from gpubench.model.protocol import Protocol
 from gpubench.plot.scaling import scaling
+from gpubench.widgets.cluster_picker import ClusterPicker
 from gpubench.widgets.fields import Choices, DevicePicker, ParameterFields
 from gpubench.widgets.metric_picker import MetricPicker
-from gpubench.widgets.offers import Offer, call_text, offers
+from gpubench.widgets.offers import Code, Offer, call_text, executor_code, offers
 from gpubench.widgets.rows import rows_html
 from gpubench.widgets.runner import Observer, Runner
 from gpubench.widgets.style import Section, block, calls_html, classed, frame, heading
@@ -32,22 +33,16 @@ PROTOCOL_OPTIONS: dict[str, tuple[str, tuple[str, Any]]] = {
 }
 
 
-class _Code(str):
-    """Text that stands in a call as it is, without quotes."""
-
-    def __repr__(self) -> str:
-        return str(self)
-
-
 class Explorer(w.VBox):
     """The widget: pick applications, devices, sizes and metrics, and watch the curve grow.
 
     `apps` adds the user's own workloads, as a list or a dict by label. Give `(workload, params)`
-    to fill in a workload's parameters.
+    to fill in a workload's parameters. With a Dask client as `executor`, the devices are those
+    of its workers.
     """
 
-    def __init__(self, apps: Any = None) -> None:
-        self._offers = offers(apps)
+    def __init__(self, apps: Any = None, *, executor: Any = None) -> None:
+        self._offers, self._executor = offers(apps), executor
         self._shown_metrics = ["time"]
         self._repeating_call = ""
         self._ready = False
@@ -94,7 +89,10 @@ class Explorer(w.VBox):
         dwarfs = sorted({offer.app.dwarf for offer in self._offers.values()} - {""})
         self._dwarf = w.Dropdown(options=[ANY_DWARF, *dwarfs, EVERY_DWARF], layout=WIDE)
         self._about, self._code = w.HTML(), w.HTML()
-        self._devices = DevicePicker(self._refresh)
+        if self._executor is None:
+            self._devices = DevicePicker(self._refresh)
+        else:
+            self._devices = ClusterPicker(self._refresh, self._executor)
         self._sizes, self._variants = Choices(self._refresh), Choices(self._refresh)
         self._parameters = ParameterFields(self._refresh)
         self._metrics = MetricPicker(self._refresh, [o.app for o in self._offers.values()])
@@ -169,13 +167,13 @@ class Explorer(w.VBox):
         workloads, spelled = _workloads(picked)
         fields = dict(PROTOCOL_OPTIONS[option][1] for option in self._care.chosen)
         given = ", ".join(f"{name}={value!r}" for name, value in fields.items())
-        shown = keywords | ({"protocol": _Code(f"gb.Protocol({given})")} if fields else {})
-        text = call_text("run", spelled, params, shown)
+        shown = keywords | ({"protocol": Code(f"gb.Protocol({given})")} if fields else {})
+        text = call_text("run", spelled, params, shown | executor_code(self._executor))
         return (workloads, params), keywords | {"protocol": Protocol(**fields)}, text
 
     def _start(self, observer: Observer) -> Job:
         arguments, keywords, text = self._describe()
-        job = start(*arguments, **keywords, progress=observer)
+        job = start(*arguments, **keywords, executor=self._executor, progress=observer)
         sets = metric_sets(self._devices.chosen_devices)
         shown = [member for name in keywords["metrics"] for member in sets.get(name, [name])]
         self._shown_metrics, self._repeating_call = list(dict.fromkeys(shown)), text

@@ -65,9 +65,24 @@ class Offer:
         """How the notebook would name it: by its variable, or else through the `widget`."""
         if self.bundled:
             return repr(self.name)
-        variables = list(vars(sys.modules["__main__"]).items())
-        names = (n for n, value in variables if value is self.workload and not n.startswith("_"))
-        return next(names, f"{widget}.apps[{self.name!r}]")
+        return _variable_of(self.workload) or f"{widget}.apps[{self.name!r}]"
+
+
+class Code(str):
+    """Text that stands in a call as it is, without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def executor_code(executor: Any) -> dict[str, Code]:
+    """The keyword that a call shows for a Dask client, if there is one."""
+    return {} if executor is None else {"executor": Code(_variable_of(executor) or "client")}
+
+
+def _variable_of(wanted: Any) -> str | None:
+    variables = list(vars(sys.modules["__main__"]).items())
+    return next((n for n, value in variables if value is wanted and not n.startswith("_")), None)
 
 
 def _names(workload: Kernel | Function | Command) -> tuple[list[str], list[str]]:

@@ -1,0 +1,67 @@
+"""Which devices are of one model, so that their timings may share a label."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from gpubench.model.device import Device
+
+# How a machine tells its second device of one name from its first.
+NUMBERING = re.compile(r" #\d+(?=( \(CUDA\))?$)")
+# Variables that only choose among a host's cards. A batch system sets them for each job.
+CHOOSING = re.compile(r"VISIBLE_DEVICES|DEVICE_ORDINAL|DEVICE_ORDER")
+
+
+class Model(NamedTuple):
+    """A name is not enough: one may cover several sizes, and a driver brings its own compiler."""
+
+    name: str
+    kind: str
+    backend: str
+    driver: str
+    compute_units: int
+    gibibytes: int  # of a card. What a CPU device reports depends on its host's free memory.
+    features: tuple[str, ...]
+    settings: tuple[tuple[str, str], ...]
+
+
+def model_of(device: Device, settings: Sequence[tuple[str, str]] = ()) -> Model:
+    """`settings` are the variables that its host gives to drivers."""
+    return Model(
+        NUMBERING.sub("", device.name),
+        *(device.kind, device.backend, device.driver, device.compute_units),
+        0 if device.kind == "cpu" else round(device.memory / 2**30),
+        tuple(sorted(device.features)),
+        tuple(pair for pair in settings if not CHOOSING.search(pair[0])),
+    )
+
+
+def labels_of(models: Sequence[Model]) -> dict[Model, str]:
+    """Each model's name, with whatever sets it apart from others of that name."""
+    labels = {}
+    for model in models:
+        namesakes = [_traits(other) for other in models if other.name == model.name]
+        traits = (t for t in _traits(model) if not all(t in others for others in namesakes))
+        apart = ", ".join(traits)
+        labels[model] = f"{model.name} [{apart}]" if apart else model.name
+    return labels
+
+
+def _traits(model: Model) -> list[str]:
+    sizes = (f"{model.compute_units} units", f"{model.gibibytes} GiB")
+    settings = (f"{name}={value}" for name, value in model.settings)
+    driver = model.driver or "no driver"
+    return [model.kind, model.backend, driver, *sizes, *model.features, *settings]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterDevice(Device):
+    """All of a cluster's devices of one model. `hosts` has an entry for each of them.
+
+    `ask(function, *arguments)` lists what `function(device, *arguments)` gives on each host.
+    """
+
+    model: Model = field(repr=False)
+    hosts: tuple[str, ...] = field(compare=False)
+    ask: Callable[..., list[Any]] = field(compare=False, repr=False)

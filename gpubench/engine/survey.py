@@ -1,0 +1,84 @@
+"""What a Dask worker tells the client about its host, and whether the two may work together."""
+
+import asyncio
+import hashlib
+import platform
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpubench.engine import discovery, limits
+from gpubench.engine.environment import driver_settings
+from gpubench.engine.exclusion import sharing_the_cores
+from gpubench.engine.models import CHOOSING, Model, model_of
+from gpubench.model import version
+from gpubench.model.device import Device
+
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+_listed = threading.Event()
+
+
+@dataclass(frozen=True)
+class Host:
+    """As one worker sees it. `is_partial` says that it may have been shown only some cards."""
+
+    name: str
+    machine: str
+    devices: Mapping[Device, Model]
+    room: int
+    is_partial: bool
+
+
+def machine() -> str:
+    """Names will not do: two machines may share one, and each container on a machine has one."""
+    return BOOT_ID.read_text().strip() if BOOT_ID.exists() else platform.node()
+
+
+def installation() -> dict[str, str]:
+    """What must agree, since workloads travel as pickles and every host must measure alike."""
+    files = sorted(Path(version.__file__).parents[1].glob("[!_]*/**/*.py"))
+    code = hashlib.sha256(b"".join(path.read_bytes() for path in files))
+    return {
+        "gpubench": version.__version__,
+        "Python": ".".join(platform.python_version_tuple()[:2]),
+        "numpy": np.__version__.partition(".")[0],
+        "gpubench's code with digest": code.hexdigest()[:8],
+    }
+
+
+async def survey(expected: dict[str, str]) -> Host | str:
+    """Its host, or why it cannot serve. Every release must keep this name and its argument."""
+    return await asyncio.to_thread(_surveyed, expected)
+
+
+def _surveyed(expected: dict[str, str]) -> Host | str:
+    for name, ours in installation().items():
+        if (theirs := expected.get(name)) != ours:
+            return (
+                f"{platform.node()} has {name} {ours}, and the client {theirs}. Install the same "
+                "on both, and restart the worker."
+            )
+    # The first listing starts the drivers, perhaps while this host's CPU is being timed.
+    with nullcontext() if _listed.is_set() else sharing_the_cores(threading.Event()):
+        devices, settings = discovery.with_the_host(), driver_settings()
+    _listed.set()
+    return Host(
+        platform.node(),
+        machine(),
+        {device: model_of(device, settings) for device in devices},
+        limits.host_room(),
+        any(CHOOSING.search(name) for name, _ in settings),
+    )
+
+
+async def answer(
+    function: Callable[..., Any], devices: Mapping[str, Device], *arguments: Any, dask_worker: Any
+) -> Any:
+    """What `function` says of this worker's device."""
+    return await asyncio.to_thread(function, devices[dask_worker.address], *arguments)
