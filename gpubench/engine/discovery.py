@@ -13,7 +13,7 @@ from gpubench.engine import standby
 from gpubench.engine.bare_cpu import bare_cpu
 from gpubench.engine.environment import driver_settings
 from gpubench.engine.models import ClusterDevice, model_of
-from gpubench.engine.process import Supervision, Worker
+from gpubench.engine.process import Killed, Supervision, Worker
 from gpubench.measure.phase import Phase
 from gpubench.measure.seat import ANYWHERE, Seat
 from gpubench.model.device import Device
@@ -24,6 +24,12 @@ from gpubench.model.workload import Workload
 
 # Starting a driver takes a second or two; far longer means that it hangs.
 START_LIMITS = {Phase.START: 120.0}
+# A worker killed this often at one task is being killed for it, most likely for its memory.
+ATTEMPTS = 3
+KILLED_OFTEN = (
+    f"That happened {ATTEMPTS} times: it is being killed from outside, "
+    "or the host is out of memory."
+)
 CUDA_NEEDS = "CUDA needs an NVIDIA card, its driver, and `pip install 'gpubench-lab[cuda]'`."
 INSTALL_POCL = (
     "install a current PoCL (`apt install pocl-opencl-icd`, or `conda install -c conda-forge "
@@ -38,13 +44,18 @@ def find_devices() -> tuple[Device, ...]:
 @functools.cache
 def _devices_under(settings: Any) -> tuple[Device, ...]:
     """Asked of a worker, because even listing devices starts the drivers."""
-    worker = Worker()
-    try:
-        found = worker.call(Supervision(), "devices", limits=START_LIMITS)
-    except PointError as error:
-        raise GpubenchError(
-            f"A driver failed while listing its devices. {error} Remove or update that driver."
-        ) from error
+    for attempts_left in reversed(range(ATTEMPTS)):
+        worker = Worker()
+        try:
+            found = worker.call(Supervision(), "devices", limits=START_LIMITS)
+            break
+        except Killed as error:
+            if not attempts_left:
+                raise GpubenchError(f"Cannot list the devices. {error} {KILLED_OFTEN}") from error
+        except PointError as error:
+            raise GpubenchError(
+                f"A driver failed while listing its devices. {error} Remove or update that driver."
+            ) from error
     standby.keep(worker, None)
     return tuple(device for device in found if device.kind != "simulator")
 

@@ -157,6 +157,9 @@ class Fleet:
         """Of one host. Its CPU is timed alone, since a card's worker needs cores too."""
         if any(site.is_cpu for site in sites):
             return False
+        # Without an address to go by, two drivers' cards may be one and the same.
+        if len({driver for site in sites for driver in site.drivers_without_address}) > 1:
+            return False
         need = len(sites) * self._need
         return need <= limits.SMALL_FOOTPRINT or need <= next(iter(sites)).room()
 

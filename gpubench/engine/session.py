@@ -14,12 +14,13 @@ from typing import Any, TypeVar
 from gpubench.applications.catalogue import PACKAGE
 from gpubench.engine import data_files
 from gpubench.engine.baton import Baton
+from gpubench.engine.discovery import ATTEMPTS, KILLED_OFTEN
 from gpubench.engine.journal import Journal
 from gpubench.engine.keys import Keys, described, digest
 from gpubench.engine.probing import Prober
 from gpubench.engine.process import Cancelled
 from gpubench.engine.sites import DEVICE_ID, Lost, Origin, Site, Unfit, origin
-from gpubench.engine.supervisor import ATTEMPTS, Unusable, prepare
+from gpubench.engine.supervisor import Unusable, prepare
 from gpubench.measure.link import Task
 from gpubench.measure.probes.registry import probes
 from gpubench.model.labels import to_json
@@ -248,11 +249,7 @@ class Session:
             self._ledger.losses[culprit] += loss.was_at_work
             if not loss.was_at_work or self._ledger.losses[culprit] < ATTEMPTS:
                 raise
-            message = (
-                f"{loss} That happened {ATTEMPTS} times at this point: it is being killed from "
-                "outside, or the host is out of memory."
-            )
-            raise PointError(Status.CRASHED, message) from loss
+            raise PointError(Status.CRASHED, f"{loss} {KILLED_OFTEN}") from loss
 
     def _away(self, request: Callable[..., T], *arguments: Any) -> T:
         """While this process's own CPU is timed, the baton is kept, so nothing else runs here."""

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import xarray as xr
 
 from gpubench.engine import limits
 from gpubench.engine.exclusion import CPU
@@ -19,8 +18,13 @@ from gpubench.model.device import Device
 from gpubench.model.record import Point, Record
 from gpubench.model.workload import Workload
 
+if typing.TYPE_CHECKING:  # Dask workers import this module, and need no xarray
+    import xarray as xr
+
 # Where a record's own device is not the one that labels it, its notes hold these.
 DEVICE_ID, DRIVER = "device_id", "driver"
+# How `Device.physical` begins where it is a PCI address, on which all drivers agree.
+ADDRESSED = "pci-"
 
 Origin = tuple[str, str]  # a host, and a device's id there
 
@@ -65,6 +69,11 @@ class Site:
     def is_cpu(self) -> bool:
         return self.physical == CPU
 
+    @property
+    def drivers_without_address(self) -> set[str]:
+        is_addressed = self.physical.startswith(ADDRESSED)
+        return set() if is_addressed else {device.driver for device in self.devices.values()}
+
     def placed(self, point: Point) -> Point:
         """The point as it runs here."""
         return dataclasses.replace(point, device=self._device(point)) if self.is_shared else point
@@ -87,7 +96,7 @@ def origin(point: Point, record: Record) -> Origin:
     return record.host, str(record.readings.notes.get(DEVICE_ID, point.device.id))
 
 
-def with_origins(trials: xr.Dataset, records: Sequence[Record]) -> xr.Dataset:
+def with_origins(trials: "xr.Dataset", records: Sequence[Record]) -> "xr.Dataset":
     """The trials, each with the id and the driver of the device that measured it."""
     for name in (DEVICE_ID, DRIVER):
         noted = [record.readings.notes.get(name) for record in records]

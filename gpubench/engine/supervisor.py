@@ -15,6 +15,7 @@ from gpubench.backends.runtime import Build
 from gpubench.engine import limits
 from gpubench.engine.builders import Builders, pool_size
 from gpubench.engine.crew import Crew
+from gpubench.engine.discovery import ATTEMPTS, KILLED_OFTEN
 from gpubench.engine.exclusion import alone_on
 from gpubench.engine.process import Killed
 from gpubench.engine.references import References, SharedSupervision
@@ -26,8 +27,6 @@ from gpubench.model.protocol import Protocol
 from gpubench.model.record import Point, Record
 from gpubench.model.status import PointError, Status, blamed_on
 
-# A worker killed this often at one point is being killed for it, most likely for its memory.
-ATTEMPTS = 3
 # A probe waits for many short solves at once, for about a quarter of this.
 BURST_SECONDS = 1.0
 # Other failures are cheap to find again, and may have been the machine's: it was out of memory.
@@ -131,11 +130,7 @@ class Supervisor:
                 if point.device in self._crew.unusable:
                     raise Unusable(error.status, str(error)) from error
                 raise
-        raise Killed(
-            Status.CRASHED,
-            f"{death} That happened {ATTEMPTS} times: it is being killed from outside, or the "
-            "host is out of memory.",
-        )
+        raise Killed(Status.CRASHED, f"{death} {KILLED_OFTEN}")
 
     def _call(self, method: str, point: Point, task: Task, *more: Any) -> Any:
         slack = BURST_SECONDS if method == "probe" else 0

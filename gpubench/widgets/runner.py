@@ -22,6 +22,9 @@ from gpubench.widgets.style import block, classed
 # Redrawing pauses the run, so it is spaced out to take a fifth of the time at most.
 REDRAW_SECONDS = 0.5
 REDRAW_SPACING = 4
+# Points that come from a journal are far too many to send to the browser one by one.
+PROGRESS_SECONDS = 0.1
+RUSH_SECONDS = 0.02
 
 Observer = Callable[[Job], None]
 
@@ -46,7 +49,8 @@ class Runner:
         self._resumed_from: xr.Dataset | None = None
         self._busy = threading.Lock()
         self._drawing = threading.Lock()
-        self._next_redraw = self._began = 0.0
+        self._final: tuple[Job, xr.Dataset] | None = None
+        self._next_redraw = self._began = self._observed_at = self._shown_at = 0.0
         self._is_stale = False
         narrow = {"width": "92px", "flex": "0 0 auto"}
         self.run_button = w.Button(
@@ -80,9 +84,17 @@ class Runner:
         """A resumed job reads its journal back first; until then the stopped one's stand."""
         if self.job is None:
             return None
-        latest, earlier = self.job.partial(), self._resumed_from
+        latest, earlier = self._dataset_of(self.job), self._resumed_from
         is_behind = earlier is not None and latest["status"].size < earlier["status"].size
         return earlier if is_behind and not self.has_finished else latest
+
+    def _dataset_of(self, job: Job) -> xr.Dataset:
+        """That of a job that has ended is assembled once, since a large one takes seconds."""
+        if job.running:
+            return job.partial()
+        if self._final is None or self._final[0] is not job:
+            self._final = job, job.partial()
+        return self._final[1].copy()
 
     @property
     def has_finished(self) -> bool:
@@ -119,9 +131,14 @@ class Runner:
             self.job.cancel()
 
     def _observe(self, job: Job) -> None:
-        with self._drawing:
-            self._show_progress(job)
-        if job.running and not self._is_stale and time.monotonic() < self._next_redraw:
+        now, before = time.monotonic(), self._observed_at
+        self._observed_at = now
+        is_rush = now - before < RUSH_SECONDS and now - self._shown_at < PROGRESS_SECONDS
+        if not (job.running and is_rush):
+            self._shown_at = now
+            with self._drawing:
+                self._show_progress(job)
+        if job.running and not self._is_stale and now < self._next_redraw:
             return
         if not job.running:
             self.stop_button.disabled = True
