@@ -13,6 +13,7 @@ from gpubench.applications.support.error_bounds import (
     SUPPLIED,
     UNIT_ROUNDOFF,
 )
+from gpubench.applications.support.products import TILE, TILES
 from gpubench.applications.support.tiling import (
     VECTOR_WIDTHS,
     Tiling,
@@ -21,7 +22,8 @@ from gpubench.applications.support.tiling import (
     staging_objection,
     switch,
 )
-from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Expected, Inputs, Outputs
 from gpubench.model.arguments import Buffer, In, Out
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
@@ -37,14 +39,15 @@ FOR_A_FULL_GPU = FOR_A_GPU | {"tile_n": 128, "work_m": 8, "work_n": 8}
 FILLS_A_GPU = 2048**2  # elements of c
 PADDING_A = 4  # floats after each staged row of a, which keeps the rows aligned
 # Measured roughly, for estimates only.
-OPERATIONS_PER_CORE_SECOND = {"baseline": 4e8, "tiled": 2e10}
+OPERATIONS_PER_CORE_SECOND = {"baseline": 4e8, "tiled": 2e10, "tuned": 5e10}
 
 
-class Gemm(Application):
+class Gemm(Tuned):
     name = "gemm"
     dwarf = "dense linear algebra"
     description = "matrix multiplication"
-    variants = ("baseline", "tiled")
+    variants = ("baseline", "tiled", "tuned")
+    knobs = {"baseline": ("group_size",), "tiled": KNOBS, "tuned": ("tile",)}
     input_names = ("a", "b")
     parameters = (
         Parameter("n", "columns of b and c"),
@@ -58,6 +61,7 @@ class Gemm(Application):
         knob("vector_width", "tiled: columns in a vector", VECTOR_WIDTHS, 16),
         switch("stage_a", "tiled: copy slices of a to local memory"),
         switch("stage_b", "tiled: copy slices of b to local memory"),
+        TILE,
     )
     presets = {
         name: {"n": n, "m": 0, "k": 0}
@@ -118,23 +122,30 @@ class Gemm(Application):
         return 2 * math.prod(_sides(config)) / OPERATIONS_PER_CORE_SECOND[config.variant]
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        if config.variant == "baseline":
-            return PLAIN
         m, n, _ = _sides(config)
+        tuned = shipped("gemm", device, share=m * n / device.compute_units, side=min(m, n))
+        if config.variant != "tiled":
+            return PLAIN | tuned
         for_a_gpu = FOR_A_FULL_GPU if m * n >= FILLS_A_GPU else FOR_A_GPU
         usual = FOR_A_CPU if device.kind == "cpu" else for_a_gpu
         # What was asked for must not clash with what was not.
         work_n = config.get("work_n", max(usual["work_n"], config.get("vector_width", 1)))
-        return usual | {
-            "work_n": work_n,
-            "vector_width": math.gcd(usual["vector_width"], work_n),
-            "tile_n": usual["tile_n"] // usual["work_n"] * work_n,
-        }
+        return (
+            usual
+            | tuned
+            | {
+                "work_n": work_n,
+                "vector_width": math.gcd(usual["vector_width"], work_n),
+                "tile_n": usual["tile_n"] // usual["work_n"] * work_n,
+            }
+        )
 
     def objection(self, config: Config, device: Device) -> str | None:
         m, n, k = _sides(config)
         if reason := index_objection("The largest matrix", max(m * k, k * n, m * n)):
             return reason
+        if config.variant == "tuned":
+            return TILES[config.tile].objection(device)
         tiling = _tiling(config)
         if config.variant == "baseline":
             return tiling.objection(m, device)
@@ -146,6 +157,10 @@ class Gemm(Application):
     def program(self, config: Config, device: Device) -> Program:
         if config.variant == "baseline":
             return Program(kernel_source("gemm/baseline.cl"))
+        if config.variant == "tuned":
+            tile, (_, n, k) = TILES[config.tile], _sides(config)
+            source = kernel_source(*tile.files, "gemm/tuned.cl")
+            return Program(source, tile.defines(device, n, k) | {"SUBTRACT": False})
         tiling = _tiling(config)
         across, down = tiling.group
         defines = {"GROUP_N": across, "GROUP_M": down, "PITCH_A": tiling.rows + PADDING_A}
@@ -157,8 +172,13 @@ class Gemm(Application):
         return {"a": In(inputs["a"]), "b": In(inputs["b"]), "c": Out(np.empty((m, n), np.float32))}
 
     def solve(self, ctx: Context) -> None:
-        (m, n, k), tiling, b = _sides(ctx.config), _tiling(ctx.config), ctx.buffers
-        ctx.launch("gemm", tiling.items(m, n), tiling.group, b.c, b.a, b.b, m, n, k)
+        (m, n, k), b = _sides(ctx.config), ctx.buffers
+        if ctx.config.variant == "tuned":
+            tile = TILES[ctx.config.tile]
+            ctx.launch("gemm", tile.items(m, n), tile.group_size, b.c, b.a, b.b, m, n, k)
+        else:
+            tiling = _tiling(ctx.config)
+            ctx.launch("gemm", tiling.items(m, n), tiling.group, b.c, b.a, b.b, m, n, k)
 
 
 def _sides(problem: Config) -> tuple[int, int, int]:

@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 
 from gpubench.applications.readers.files import is_path
+from gpubench.applications.support import lud_rounds
 from gpubench.applications.support.elimination import (
     LARGEST_ENTRY,
     pivot_trouble,
     relative_residual,
 )
 from gpubench.applications.support.error_bounds import DEVIATIONS, SUPPLIED, UNIT_ROUNDOFF
+from gpubench.applications.support.products import TILE
 from gpubench.applications.support.tiling import MAX_ELEMENTS, Tiling, knob
-from gpubench.model.application import Application, Context, Counts, Expected, Inputs, Outputs
-from gpubench.model.arguments import Buffer, InOut
+from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.model.application import Context, Counts, Expected, Inputs, Outputs
+from gpubench.model.arguments import Buffer, In, InOut, Out
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
@@ -27,18 +30,23 @@ MAX_ORDER = math.isqrt(MAX_ELEMENTS)
 # The largest order whose whole residual takes a few seconds.
 FULLY_CHECKED = 4096
 DIVISION_ROUNDINGS = 5  # OpenCL allows 2.5 ulp
-OPERATIONS_PER_CORE_SECOND = 2e9  # measured roughly, for estimates only
+# Measured roughly, for estimates only.
+OPERATIONS_PER_CORE_SECOND = {"baseline": 2e9, "tuned": 2e10}
 
 
-class Lud(Application):
+class Lud(Tuned):
     name = "lud"
     dwarf = "dense linear algebra"
     description = "LU decomposition without pivoting"
+    variants = ("baseline", "tuned")
+    knobs = {"baseline": ("block", "group_size"), "tuned": ("tile", "delay")}
     input_names = ("matrix",)
     parameters = (
         Parameter("n", "order of the matrix", maximum=MAX_ORDER),
         knob("block", "unknowns eliminated in a round", (8, 16, 32), 64),
         knob("group_size", "work-items in a group", (64, 128, 256, 512), 1024),
+        TILE,
+        knob("delay", "tuned: blocks in one update of the whole matrix", (1, 2, 4, 8), 64),
     )
     presets = {
         "tiny": {"n": 80},
@@ -104,27 +112,42 @@ class Lud(Application):
         }
 
     def counts(self, problem: Config, inputs: Inputs, outputs: Outputs) -> Counts:
-        return Counts(_operations(problem.n), self.footprint(problem), self.footprint(problem))
+        return Counts(_operations(problem.n), 4 * problem.n**2, 4 * problem.n**2)
 
     def footprint(self, config: Config) -> int:
-        return 4 * config.n**2
+        return (4 if lud_rounds.is_in_place(config) else 8) * config.n**2
 
     def core_seconds(self, config: Config) -> float:
-        return _operations(config.n) / OPERATIONS_PER_CORE_SECOND
+        return _operations(config.n) / OPERATIONS_PER_CORE_SECOND[config.variant]
+
+    def default_variant(self, problem: Config, device: Device) -> str:
+        """`baseline` on a card that has room for the matrix only once."""
+        is_tight = device.kind != "cpu" and 8 * problem.n**2 > device.memory
+        return self.reading(problem)[0 if is_tight else -1]
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        return {"block": 16, "group_size": 256}
+        return {"block": 16, "group_size": 256} | shipped("lud", device, n=config.n)
 
     def objection(self, config: Config, device: Device) -> str | None:
-        return group_objection((config.group_size, 1), device)
+        if config.variant == "baseline":
+            return group_objection((config.group_size, 1), device)
+        return lud_rounds.objection(config, device)
 
     def program(self, config: Config, device: Device) -> Program:
-        return Program(kernel_source("lud/baseline.cl"), {"BLOCK": config.block})
+        if config.variant == "baseline":
+            return Program(kernel_source("lud/baseline.cl"), {"BLOCK": config.block})
+        return lud_rounds.program(config, device)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
-        return {"lu": InOut(inputs["matrix"])}
+        matrix = inputs["matrix"]
+        if lud_rounds.is_in_place(config):
+            return {"lu": InOut(matrix)}
+        return {"matrix": In(matrix), "lu": Out(np.empty(matrix.shape, np.float32))}
 
     def solve(self, ctx: Context) -> None:
+        if ctx.config.variant == "tuned":
+            lud_rounds.solve(ctx)
+            return
         n, block, group_size = ctx.config.n, ctx.config.block, ctx.config.group_size
         group = Tiling.plain(group_size).group
         for first in range(0, n, block):

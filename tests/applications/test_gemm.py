@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import scipy.io
@@ -6,6 +8,8 @@ from support import QUICK, assert_all_verified, assert_caught, oclgrind_log
 
 import gpubench as gb
 from gpubench.applications.gemm import FOR_A_CPU, FOR_A_FULL_GPU, FOR_A_GPU
+from gpubench.applications.support.products import TILES
+from gpubench.engine.binding import bound
 from gpubench.measure.comparison import verify
 from gpubench.model.parameter import Config
 from gpubench.model.status import PointError
@@ -13,6 +17,7 @@ from gpubench.model.status import PointError
 APP = gb.apps()["gemm"]
 UNSTAGED = FOR_A_GPU | {"stage_a": False, "stage_b": False, "vector_width": 2, "work_m": 2}
 LAYOUTS = [{"variant": "baseline"}, FOR_A_CPU, FOR_A_GPU, FOR_A_FULL_GPU, UNSTAGED]
+LAYOUTS += [{"tile": "cpu 48x64"}, {"tile": "32x32"}]
 
 
 def product(a, b):
@@ -23,6 +28,34 @@ def product(a, b):
 def test_sizes_that_no_tile_divides_are_right(params):
     sizes = {"m": [1, 131], "n": [1, 139], "k": [1, 67]}
     assert_all_verified(gb.run(APP, sizes | params, protocol=QUICK))
+
+
+def test_a_sum_longer_than_a_packed_slice_is_right():
+    assert_all_verified(gb.run(APP, {"m": 53, "n": 70, "k": 531}, protocol=QUICK))
+
+
+def test_a_tile_for_a_cpu_is_refused_on_a_gpu():
+    card = dataclasses.replace(gb.devices()[0], kind="gpu")
+    assert "leaves a GPU idle" in TILES["cpu 48x64"].objection(card)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["gpu", "cuda"])
+def test_every_tile_for_a_gpu_is_right_on_one(device):
+    if device == "cuda" and not any(each.backend == "cuda" for each in gb.devices()):
+        pytest.skip("needs a CUDA device")
+    tiles = [name for name, tile in TILES.items() if tile.work]
+    params = {"m": 197, "n": [1, 140], "k": [67, 264], "tile": tiles}
+    assert_all_verified(gb.run(APP, params, device=device, protocol=QUICK))
+
+
+@pytest.mark.parametrize(
+    ("params", "variant"),
+    [({}, "tuned"), ({"tile": "64x64"}, "tuned"), ({"group_size": 64}, "tiled")],
+)
+def test_the_default_variant_reads_the_knobs_that_are_given(params, variant):
+    config, _ = bound(APP, (), None).resolve(params, gb.devices()[0])
+    assert config.variant == variant
 
 
 def test_n_alone_gives_square_matrices():
@@ -84,10 +117,14 @@ def test_an_impossible_point_is_explained(params, message):
 
 
 def test_a_broken_kernel_is_caught():
-    assert_caught(APP, "min(TILE_K, k - slice)", "min(TILE_K, k - slice - 1)")
+    assert_caught(APP, "min(DEPTH, k - slice)", "min(DEPTH, k - slice - 1)")
 
 
 @pytest.mark.parametrize("params", LAYOUTS)
 def test_the_kernels_stay_in_bounds_and_do_not_race(params):
-    k = params.get("tile_k", 1) + 3
+    k = params.get("tile_k", 8) + 3
     assert oclgrind_log(APP, {"m": 9, "n": 19, "k": k, **params}) == ""
+
+
+def test_the_largest_tile_is_right_and_in_bounds_with_whole_runs_of_four():
+    assert oclgrind_log(APP, {"m": 125, "n": 124, "k": 16, "tile": "128x128"}) == ""

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import scipy.io
@@ -7,12 +9,14 @@ from support import QUICK, assert_all_verified, assert_caught, oclgrind_log
 
 import gpubench as gb
 from gpubench.applications import lud as module
+from gpubench.applications.support.products import TILES
 from gpubench.measure.comparison import verify
 from gpubench.model.parameter import Config
 from gpubench.model.status import PointError
 
 APP = gb.apps()["lud"]
 MATRIX, FACTORS = [[4, 2], [1, 3]], [[4, 2], [0.25, 2.5]]
+BASELINE, AS_ON_A_GPU = {"variant": "baseline"}, {"tile": "32x32"}
 
 
 def factors(matrix):
@@ -27,11 +31,39 @@ def generated(n):
     return inputs["matrix"], APP.reference(Config(n=n), inputs), lu
 
 
-def test_sizes_that_no_block_divides_are_right_and_counted():
-    ds = gb.run(APP, {"n": [1, 2, 16, 17, 101]}, protocol=QUICK)
+@pytest.mark.parametrize("params", [BASELINE, {}, AS_ON_A_GPU])
+def test_sizes_that_no_block_divides_are_right_and_counted(params):
+    ds = gb.run(APP, {"n": [1, 2, 17, 65, 101], **params}, protocol=QUICK)
     assert_all_verified(ds)
+    assert (ds.bytes_read == 4 * ds.n**2).all()
     counted = [sum(r + 2 * r * r for r in range(n)) for n in ds.n.values]
     assert ds.operations.values.tolist() == counted
+
+
+@pytest.mark.parametrize("params", [{}, AS_ON_A_GPU])
+def test_updates_may_be_put_off_for_any_number_of_blocks(params):
+    assert_all_verified(gb.run(APP, {"n": 331, "delay": [1, 3, 64], **params}, protocol=QUICK))
+
+
+@pytest.mark.parametrize("params", [{}, AS_ON_A_GPU])
+def test_a_last_pivot_of_zero_and_subnormal_pivots_are_no_trouble(params):
+    matrix = np.diag([1e-40, 1, 0]).astype(np.float32)
+    np.testing.assert_array_equal(gb.compute(APP, params, inputs={"matrix": matrix})["lu"], matrix)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["gpu", "cuda"])
+def test_every_tile_for_a_gpu_is_right_on_one(device):
+    if device == "cuda" and not any(each.backend == "cuda" for each in gb.devices()):
+        pytest.skip("needs a CUDA device")
+    tiles = [name for name, tile in TILES.items() if tile.work]
+    params = {"n": [1, 331, 388], "tile": tiles, "delay": 2}
+    assert_all_verified(gb.run(APP, params, device=device, protocol=QUICK))
+
+
+def test_a_card_with_room_for_one_matrix_factors_it_in_place():
+    card = dataclasses.replace(gb.devices()[0], kind="gpu", memory=6 * 1000**2)
+    assert [APP.default_variant(Config(n=n), card) for n in (800, 1000)] == ["tuned", "baseline"]
 
 
 def test_the_factors_agree_with_scipy():
@@ -120,8 +152,11 @@ def test_a_malformed_file_is_named(tmp_path, text, cause):
 
 
 def test_a_broken_kernel_is_caught():
-    assert_caught(APP, "k < BLOCK; k++) product", "k < BLOCK - 1; k++) product")
+    assert_caught(APP, "first - settled,", "first - settled - 1,")
 
 
-def test_the_kernels_stay_in_bounds_and_do_not_race():
-    assert oclgrind_log(APP, {"n": 37}) == ""
+@pytest.mark.parametrize(
+    "params", [BASELINE | {"n": 37}, {"n": 37, "tile": "cpu 48x64"}, AS_ON_A_GPU | {"n": 67}]
+)
+def test_the_kernels_stay_in_bounds_and_do_not_race(params):
+    assert oclgrind_log(APP, params) == ""
