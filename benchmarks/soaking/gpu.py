@@ -51,7 +51,8 @@ SPIN_SECONDS = 3.0
 TRIAL_SPINS = 2_000_000
 TARGET_SECONDS = 40
 MOST_SECONDS = 1200
-UNWANTED = {"IPython", "ipykernel", "ipywidgets", "jupyterlab", "dask", "distributed"}
+# xarray itself imports `dask` wherever that is installed.
+UNWANTED = {"IPython", "ipykernel", "ipywidgets", "jupyterlab", "distributed"}
 
 
 def planned_faults(seed):
@@ -119,13 +120,11 @@ def search(report, device, faults):
 def soak(report, options):
     started = time.monotonic()
     adopt_orphans()
-    for name in UNWANTED:  # as if they were not installed: xarray imports Dask wherever it is
-        sys.modules.setdefault(name, None)
     for device in options.device or _back_ends(report):
         search(report, device, planned_faults(options.seed))
     standby.close_all()
     report.none(leftovers.surviving_processes(), "no process is left")
-    report.none(filter(sys.modules.get, UNWANTED), "nothing of Jupyter or Dask was imported")
+    report.none(UNWANTED & sys.modules.keys(), "neither Jupyter nor Dask's scheduler was imported")
     if not options.device:
         report.note(f"{time.monotonic() - started:.1f} s in all (target {TARGET_SECONDS})")
 

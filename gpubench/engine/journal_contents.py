@@ -10,6 +10,8 @@ import xarray as xr
 from gpubench.applications.catalogue import bundled
 from gpubench.engine.journal import Entry, read_journal
 from gpubench.engine.metrics import find_metric, known_metrics
+from gpubench.engine.screening import BATCH
+from gpubench.engine.sites import DEVICE_ID, DRIVER
 from gpubench.model.errors import GpubenchError
 from gpubench.model.labels import NOT_APPLICABLE
 from gpubench.model.metric import Metric
@@ -30,6 +32,10 @@ def journal_dataset(path: str | os.PathLike[str]) -> xr.Dataset:
     variables = outcomes(records)
     for name in ("kernel_time", "launches"):
         variables[name] = _table([getattr(record, name) for record in records], kernels)
+    for name in (DEVICE_ID, DRIVER):
+        variables[name] = np.array([r.readings.notes.pop(name, "") for r in records], object)
+    for record in records:
+        record.readings.notes.pop(BATCH, None)
     columns = Columns(
         parameters={n: [_value(place, n) for place in places] for n in names},
         variables=variables,

@@ -49,9 +49,6 @@ class Killed(PointError):
     """Somebody else ended the worker, so the point is not to blame."""
 
 
-KilledFromOutside = Killed
-
-
 @dataclass
 class Supervision:
     """What a job brings to its workers: a stop signal, and the references they have computed."""

@@ -24,6 +24,7 @@ from gpubench.engine.process import Cancelled, Killed, Supervision, Worker
 from gpubench.engine.request import read_request
 from gpubench.model import atomic
 from gpubench.model.record import Record
+from gpubench.model.statistics import Estimate
 from gpubench.model.status import PointError, Status
 
 ROOT = Path(__file__).parents[2]
@@ -89,6 +90,17 @@ def test_a_record_without_a_checksum_is_trusted_and_an_old_journal_takes_new_one
     found = read_journal(path)
     assert [record.measured_at for _, record in found.entries] == [1, *before]
     assert len(before) == 4 and not found.lost and not found.has_gaps
+
+
+def test_a_journal_names_the_device_that_measured_a_point(tmp_path, point):
+    record = numbered(0)
+    record.protocol, record.time = gb.Protocol().to_json(), Estimate(1, 1, 1)
+    record.readings.notes |= {"device_id": "cuda:1", "driver": "580", "devices_at_once": "2"}
+    with contextlib.closing(Journal(tmp_path / "journal")) as journal:
+        journal.put("key", point, record)
+    ds = gb.load(tmp_path / "journal")
+    assert (ds.device_id.item(), ds.driver.item()) == ("cuda:1", "580")
+    assert not {"device_id_", "driver_", "devices_at_once"} & set(ds.variables)
 
 
 def test_threads_share_a_journal(tmp_path, point):
