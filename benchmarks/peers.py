@@ -54,21 +54,10 @@ def on_the_card(*arrays):
 
 
 def cufft(signal):
-    """As a graph, like ours: a short transform is quicker than PyTorch can launch it."""
+    """Replayed as a graph it is no quicker, so PyTorch's launch is not the limit."""
     import torch
 
-    (signal,) = on_the_card(signal)
-    torch.fft.fft(signal)  # plans cannot be made during a capture
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        spectrum = torch.fft.fft(signal)
-
-    def replay():
-        graph.replay()
-        return spectrum
-
-    replay.signal = signal  # the graph holds only its address
-    return (replay,)
+    return torch.fft.fft(signal)
 
 
 def cusparse(offsets, columns, values, x):
@@ -118,7 +107,7 @@ def through_torch(function, setup):
 
 GPU = {
     "cuBLAS": through_torch(lambda a, b: a @ b, lambda a, b: on_the_card(a, b)),
-    "cuFFT": through_torch(lambda replay: replay(), cufft),
+    "cuFFT": through_torch(cufft, lambda signal: on_the_card(signal)),
     "cuSPARSE": through_torch(
         cusparse, lambda matrix, x: on_the_card(matrix.indptr, matrix.indices, matrix.data, x)
     ),
