@@ -20,9 +20,10 @@ from gpubench.model.program import Program
 
 SAMPLE_TYPES = {8: "uchar", 16: "ushort"}
 MAX_ROWS = 65_535  # the second dimension of a GPU's grid
-SAMPLES_PER_CORE_SECOND = 1e8
-WIDTH = 8  # pixels across a work-item's strip
-# A level widens the low-low band's range by at most 1.5 each way, so from 8 bits six fit in 16.
+SAMPLES_PER_CORE_SECOND = {"baseline": 1e8, "tuned": 3e8}
+WIDTH = 8  # pixels across a work-item's strip, as in tuned.cl
+# A level widens the low-low band's range by at most 2.25 times, so 16 bits hold it for 8-bit
+# samples through six levels. The last level stores none.
 NARROW_LEVELS = 7
 
 
@@ -117,7 +118,7 @@ class Dwt(Tuned):
         return _samples(config) * (config.bits // 8 + 4) + bands
 
     def core_seconds(self, config: Config) -> float:
-        return _samples(config) / SAMPLES_PER_CORE_SECOND
+        return _samples(config) / SAMPLES_PER_CORE_SECOND[config.variant]
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         if config.variant == "tuned":
@@ -133,10 +134,10 @@ class Dwt(Tuned):
         if config.variant == "baseline":
             return Program(kernel_source("dwt/baseline.cl"), {"SAMPLE": SAMPLE_TYPES[config.bits]})
         band = "ushort" if _band_type(config) is np.uint16 else "int"
+        across, down = folded(config.group_size)
         defines = {
-            "GROUP_SIZE": config.group_size,
-            "ACROSS": min(config.group_size, config.get("across", 32)),
-            "WIDTH": WIDTH,
+            "ACROSS": across,
+            "DOWN": down,
             "CHANNELS": config.channels,
             "SAMPLE_BYTES": config.bits // 8,
             "BAND": band,
@@ -175,15 +176,14 @@ class Dwt(Tuned):
 
 
 def _split_levels(ctx: Context) -> None:
+    """`offset` is what was added to the samples that a level reads, to leave them unsigned."""
     config, b = ctx.config, ctx.buffers
-    across = min(config.group_size, config.get("across", 32))
-    group = (across, config.group_size // across, 1)
+    group, pairs = (*folded(config.group_size), 1), config.strip_pairs
     source, kind, planes, offset = b.image, "image", 1, 2 ** (config.bits - 1)
     for level, (height, width) in enumerate(_blocks(config), 1):
         band, is_last = b.odd_band if level % 2 else b.even_band, level == config.levels
         next_offset = 2**15 if _band_type(config) is np.uint16 and not is_last else 0
         is_aligned = width % WIDTH == config.cols % WIDTH == 0
-        pairs = config.strip_pairs if level == 1 else config.get("later", config.strip_pairs)
         strips = (-(-width // WIDTH), -(-_lows(height) // pairs), planes)
         sizes = (config.rows, config.cols, height, width, pairs)
         arguments = (source, band, b.coefficients, *sizes, next_offset - offset, int(is_last))

@@ -31,7 +31,8 @@ DARKEST_SHARE = 1e-3
 STRIP_PIXELS = 1 << 15  # keeps the reference's temporaries in the cache
 OPERATIONS_PER_PIXEL = 35
 OPERATIONS_PER_REGION_PIXEL = 4
-PIXELS_PER_CORE_SECOND = 1e8
+PIXELS_PER_CORE_SECOND = {"baseline": 1e8, "tuned": 2e8}
+LARGEST_TEAM = 512
 WIDTH = 4  # columns of a work-item's strip
 
 
@@ -52,7 +53,7 @@ class Srad(Tuned):
             "rows that a work-item walks down",
             tuning=True,
             values=(2, 4, 8, 16),
-            default=8,
+            default=4,
             maximum=32,
         ),
     )
@@ -116,7 +117,8 @@ class Srad(Tuned):
         return 4 * config.rows * config.cols * images + 4
 
     def core_seconds(self, config: Config) -> float:
-        return config.rows * config.cols * config.iterations / PIXELS_PER_CORE_SECOND
+        updates = config.rows * config.cols * config.iterations
+        return updates / PIXELS_PER_CORE_SECOND[config.variant]
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         if config.variant == "tuned":
@@ -129,12 +131,14 @@ class Srad(Tuned):
     def program(self, config: Config, device: Device) -> Program:
         if config.variant == "baseline":
             return Program(kernel_source("srad/baseline.cl"), {"GROUP_SIZE": config.group_size})
+        across, down = folded(config.group_size)
         defines = {
-            "GROUP_SIZE": config.group_size,
-            "ACROSS": min(config.group_size, config.get("across", 32)),
-            "WIDTH": config.get("width", WIDTH),
+            "TEAM": _team(config, device),
+            "ACROSS": across,
+            "DOWN": down,
+            "WIDTH": WIDTH,
             "STRIP_ROWS": config.strip_rows,
-            "ALIGNED": config.cols % config.get("width", WIDTH) == 0,
+            "ALIGNED": config.cols % WIDTH == 0,
         }
         return Program(kernel_source("srad/tuned.cl"), defines)
 
@@ -150,21 +154,28 @@ class Srad(Tuned):
 
     def solve(self, ctx: Context) -> None:
         config, b = ctx.config, ctx.buffers
-        rows, cols, size = config.rows, config.cols, config.group_size
-        grid, rate = ((cols, rows), folded(size)), config.time_step / 4
+        rows, cols, team = config.rows, config.cols, _team(config, ctx.device)
+        group, rate = folded(config.group_size), config.time_step / 4
         source = b.image
         for remaining in reversed(range(config.iterations)):
             target = b.spare if remaining % 2 else b.smoothed
-            ctx.launch("measure_speckle", size, size, source, b.speckle, cols, *_region(config))
+            ctx.launch("measure_speckle", team, team, source, b.speckle, cols, *_region(config))
             if config.variant == "baseline":
+                grid = (cols, rows), group
                 ctx.launch("conduct", *grid, source, b.speckle, b.conductance, rows, cols)
                 ctx.launch("diffuse", *grid, source, b.conductance, target, rows, cols, rate)
             else:
-                across = min(size, config.get("across", 32))
-                strips = -(-cols // config.get("width", WIDTH)), -(-rows // config.strip_rows)
                 arguments = (source, b.speckle, target, rows, cols, rate)
-                ctx.launch("conduct_and_diffuse", strips, (across, size // across), *arguments)
+                strips = -(-cols // WIDTH), -(-rows // config.strip_rows)
+                ctx.launch("conduct_and_diffuse", strips, group, *arguments)
             source = target
+
+
+def _team(config: Config, device: Device) -> int:
+    """The size of the one group that measures the speckle, while the rest of a GPU waits."""
+    if config.variant == "baseline" or device.kind != "gpu":
+        return int(config.group_size)
+    return min(LARGEST_TEAM, 1 << device.max_group_size.bit_length() - 1)
 
 
 def _region(problem: Config) -> tuple[int, int]:

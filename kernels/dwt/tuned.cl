@@ -11,9 +11,11 @@
 // and adds `shift` to its low-low band to make it what the next one, or the result, wants.
 //
 // The `aligned` kernels move whole vectors, and need `width` and `cols` to be multiples of WIDTH.
+// A group is ACROSS by DOWN work-items.
 
+#define WIDTH 8
 #define SPAN (WIDTH + 3)
-#define MOST_WORDS (3 * WIDTH * CHANNELS)
+#define MOST_WORDS (WIDTH * CHANNELS)  // in a row of the strip
 
 // What a kernel reads. Its members are constants once the functions below are inlined.
 typedef struct { int bytes, channels, is_aligned; } Format;
@@ -28,7 +30,7 @@ int mirrored(int i, int n) {
 
 __attribute__((always_inline)) void load_words(uint *words, __global const uint *from, int count) {
 #pragma unroll
-    for (int i = 0; i < MOST_WORDS / 3; i++) {
+    for (int i = 0; i < MOST_WORDS; i++) {
         if (i >= count) continue;
         if (count % 2) {
             words[i] = from[i];
@@ -52,7 +54,7 @@ __attribute__((always_inline)) Row load_aligned(__global const uchar *line, int 
     const int before = (2 * pixel + 3) / 4, after = (pixel + 3) / 4;
     __global const uint *own = (__global const uint *)(line + (size_t)col * pixel);
     int is_left = col == 0, is_right = col + WIDTH == width;
-    uint words[MOST_WORDS];
+    uint words[3 * MOST_WORDS];
     load_words(words + before, own, count);
     load_words(words, is_left ? own : own - before, before);
     load_words(words + before + count, is_right ? own : own + count, after);
@@ -173,7 +175,7 @@ __attribute__((always_inline)) void split(__global const uchar *source, __global
 }
 
 #define LEVEL(name, bytes, channels, is_aligned)                                                \
-    __kernel __attribute__((reqd_work_group_size(ACROSS, GROUP_SIZE / ACROSS, 1)))              \
+    __kernel __attribute__((reqd_work_group_size(ACROSS, DOWN, 1)))                             \
     void name(__global const uchar *restrict source, __global BAND *restrict band,              \
               __global int *restrict coefficients, SIZES) {                                     \
         Format format = {bytes, channels, is_aligned};                                          \

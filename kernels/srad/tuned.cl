@@ -4,32 +4,41 @@
 // A work-item walks down a strip of WIDTH columns and STRIP_ROWS rows. It also works out the
 // conductance one column to the right of its strip and one row below, so that it depends on no other
 // work-item. A taller strip repeats less of that, but leaves fewer work-items. With ALIGNED, `cols`
-// is a multiple of WIDTH and rows move as vectors. GROUP_SIZE is a power of two.
+// is a multiple of WIDTH and rows move as vectors. Groups of strips are ACROSS by DOWN, and the
+// group that measures the speckle has TEAM work-items, a power of two.
 
-#define GROUP_COLS (GROUP_SIZE < 32 ? GROUP_SIZE : 32)
-#define GROUP_ROWS (GROUP_SIZE / GROUP_COLS)
+#define TEAM_COLS (TEAM < 128 ? TEAM : 128)
+#define TEAM_ROWS (TEAM / TEAM_COLS)
+#define BATCH 16
 
 float sum_over_group(__local float *values, float mine) {
     int item = get_local_id(0);
     values[item] = mine;
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (int stride = GROUP_SIZE / 2; stride > 0; stride /= 2) {
+    for (int stride = TEAM / 2; stride > 0; stride /= 2) {
         if (item < stride) values[item] += values[item + stride];
         barrier(CLK_LOCAL_MEM_FENCE);
     }
     return values[0];
 }
 
-// This work-item's share of the region's sum of (pixel - centre) * scale, or of its squares.
+// This work-item's share of the region's sum of (pixel - centre) * scale, or of its squares. A lone
+// group has little to hide the wait for memory behind, so it asks for BATCH pixels at a time.
 __attribute__((always_inline)) float moment(__global const float *image, int cols, int height,
                                             int width, float centre, float scale, int power) {
     float sum = 0;
-    for (int col = get_local_id(0) % GROUP_COLS; col < width; col += GROUP_COLS) {
+    for (int col = get_local_id(0) % TEAM_COLS; col < width; col += TEAM_COLS) {
         float column = 0;
-#pragma unroll 8
-        for (int row = get_local_id(0) / GROUP_COLS; row < height; row += GROUP_ROWS) {
-            float deviation = (image[(size_t)row * cols + col] - centre) * scale;
-            column += power == 2 ? deviation * deviation : deviation;
+        for (int top = get_local_id(0) / TEAM_COLS; top < height; top += BATCH * TEAM_ROWS) {
+            float pixels[BATCH];
+#pragma unroll
+            for (int i = 0; i < BATCH; i++)
+                pixels[i] = image[(size_t)min(top + i * TEAM_ROWS, height - 1) * cols + col];
+#pragma unroll
+            for (int i = 0; i < BATCH; i++) {
+                float deviation = top + i * TEAM_ROWS < height ? (pixels[i] - centre) * scale : 0;
+                column += power == 2 ? deviation * deviation : deviation;
+            }
         }
         sum += column;
     }
@@ -37,10 +46,10 @@ __attribute__((always_inline)) float moment(__global const float *image, int col
 }
 
 // One work-group. It takes the mean first, since a difference of large sums would cancel.
-__kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))
+__kernel __attribute__((reqd_work_group_size(TEAM, 1, 1)))
 void measure_speckle(__global const float *image, __global float *speckle, int cols, int height,
                      int width) {
-    __local float sums[GROUP_SIZE], squares[GROUP_SIZE];
+    __local float sums[TEAM], squares[TEAM];
     float mean = sum_over_group(sums, moment(image, cols, height, width, 0, 1, 1)) / (height * width);
     float square = moment(image, cols, height, width, mean, mean > 0 ? 1 / mean : 0, 2);
     float speckle_index = sum_over_group(squares, square) / (height * width);
@@ -50,8 +59,8 @@ void measure_speckle(__global const float *image, __global float *speckle, int c
 // A row of the strip, from one column before it to two after. Beyond the image the edge repeats.
 typedef struct { float at[WIDTH + 3]; } Row;
 
-__attribute__((always_inline)) Row load_row(__global const float *image, int row, int col,
-                                            int rows, int cols) {
+__attribute__((always_inline)) Row load_row(__global const float *image, int row, int col, int rows,
+                                            int cols) {
     __global const float *line = image + (size_t)clamp(row, 0, rows - 1) * cols;
     Row pixels;
 #pragma unroll
@@ -100,7 +109,7 @@ __attribute__((always_inline)) Row conduct(Row upper, Row middle, Row lower, flo
     return conductance;
 }
 
-__kernel __attribute__((reqd_work_group_size(ACROSS, GROUP_SIZE / ACROSS, 1)))
+__kernel __attribute__((reqd_work_group_size(ACROSS, DOWN, 1)))
 void conduct_and_diffuse(__global const float *restrict image, __global const float *speckle,
                          __global float *restrict smoothed, int rows, int cols, float rate) {
     int col = get_global_id(0) * WIDTH, top = get_global_id(1) * STRIP_ROWS;

@@ -1,3 +1,6 @@
+import dataclasses
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -81,6 +84,19 @@ def test_an_unusable_image_is_refused(tmp_path):
         smoothed(tmp_path / "decibels.npy")
     with pytest.raises(gb.GpubenchError, match=r"peaks at 1e\+30. Scale it"):
         smoothed(np.full((3, 3), 1e30))
+
+
+def test_a_gpus_larger_group_measures_the_same_speckle():
+    class AsOnGpu(type(gb.apps()["srad"])):
+        def program(self, config, device):
+            return super().program(config, dataclasses.replace(device, kind="gpu"))
+
+        def solve(self, ctx):
+            gpu = dataclasses.replace(ctx.device, kind="gpu")
+            parts = {name: getattr(ctx, name) for name in ("config", "buffers", "launch")}
+            super().solve(SimpleNamespace(device=gpu, **parts))
+
+    assert oclgrind_log(AsOnGpu(), {"rows": 70, "cols": 135, "region": 131}) == ""
 
 
 def test_a_variance_over_one_pixel_too_few_is_caught():
