@@ -18,7 +18,7 @@ from gpubench.model.program import Program
 OPERATIONS_PER_CELL = 5
 # The reference keeps a matrix of up to this many cells; of a larger one, a checksum of each row.
 MOST_CELLS_KEPT = 1 << 25
-MARGIN = 8  # words before column 1 in a row that strips fill, so that it starts a 32-byte sector
+MARGIN = 32  # words before column 1 in a row that strips fill, so that it starts a 128-byte line
 # Measured roughly, for estimates only.
 CELLS_PER_CORE_SECOND = 1e8
 SERIAL_CELLS_PER_CORE_SECOND = 4e8

@@ -30,7 +30,7 @@ MOST_ITEMS = 1 << 30
 BYTES_PER_EVENT = 10
 # Measured roughly, for estimates only.
 STEPS_PER_CORE_SECOND = {"baseline": 3e8, "tuned": 1e9}
-# As kernels/tdm/tuned.cl has them.
+# kernels/tdm/tuned.cl explains these.
 BATCH = 32
 TILE = 2048
 LEAD = 128
@@ -168,7 +168,8 @@ class Tdm(Tuned):
         chunk = max(64, 4 ** round(math.log(config.length, 16)))
         values = {"chunk": chunk, "group_size": 128 if device.kind == "gpu" else 32}
         if config.variant == "tuned":
-            values |= shipped(self.name, device, length=config.length)
+            steps = config.length * config.episode_count
+            values |= shipped(self.name, device, length=config.length, steps=steps)
             values["scanners"] = min(values["scanners"], device.max_group_size)
         return values
 
@@ -187,7 +188,6 @@ class Tdm(Tuned):
         if config.variant == "baseline":
             return Program(kernel_source("tdm/baseline.cl"), defines)
         defines |= {"GROUP": config.scanners, "TILE": TILE, "LEAD": LEAD}
-        defines["AT_ONCE"] = 4
         return Program(kernel_source("tdm/baseline.cl", "tdm/tuned.cl"), defines)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:

@@ -4,8 +4,11 @@
 //
 //   G[i][j] = max(G[i-1][j-1] + score + 2 gap, G[i-1][j], G[i][j-1])
 //
-// H is stored 16 bytes at a time. For that, a row of `matrix` has MARGIN words before column 1 and
-// `pitch` in all, and the rows are padded to a lane's ROWS.
+// A lane's own stores would each fill half a sector. So it collects H in local memory, and when it
+// has a line of BATCH columns, eight lanes store that. Four lanes finish a line in each step. A row
+// of `matrix` has MARGIN words before column 1, which aligns the lines, and `pitch` in all.
+
+#define LOOK_AT 24  // the column of a batch at which the next one's edge is fetched
 
 // A work-item for each word of `edges`, and at least for each row and column.
 __kernel void prepare(__global int *matrix, __global int *edges, long ticket, int m, int n,
@@ -23,6 +26,7 @@ void fill_strips(__global int *matrix, __global int *edges, long ticket, __globa
                  int pitch, int width, int gap) {
     __local int profile[PROFILE_SIZE] ALIGNED;
     __local int ring[RING] ALIGNED;
+    __local int lines[ROWS][32][BATCH] ALIGNED;
     __local int entering[BATCH] ALIGNED;
     __local uint room[ROOM_FOR(32)];
     int lane = get_local_id(0), strip = take_strip(edges + ticket, room);
@@ -30,29 +34,32 @@ void fill_strips(__global int *matrix, __global int *edges, long ticket, __globa
     fill_profile(profile, ring, substitution, a, m, top, 1, 2 * gap);
 
     __global int *arriving = edges + (strip - 1L) * width + lane;
-    // These two stay at this lane's first column of the batch.
     __global int *leaving = edges + (long)strip * width - lane * COLUMNS;
-    __global int *cells = matrix + (top + 1L) * pitch + MARGIN - lane * COLUMNS;
-    uint stored = top < m ? n : 0, published = lane == 31 ? width : 0;
+    uint published = lane == 31 ? width : 0;
+    // This lane stores one piece of the lines of eight lanes, of which `owners` is the first.
+    int owners = lane / 8 * 8, piece = lane % 8 * COLUMNS, owners_top = top - lane % 8 * ROWS;
+    __global int *cells = matrix + (owners_top + 1L) * pitch + MARGIN + piece;
     int left[ROWS] = {0}, above[COLUMNS] = {0}, corner = 0;
     int letter = lane < n ? b[lane] : PADDING, seen = strip ? UNSET : 0, looks = 0;
 
-    for (int first = 0; first < width + 31 * COLUMNS; first += BATCH) {
-        barrier(CLK_LOCAL_MEM_FENCE);
-        entering[lane] = await(arriving + first, seen, &looks);
+    for (int first = 0; first < width + 32 * COLUMNS; first += BATCH, leaving += BATCH) {
+        while (seen == UNSET && ++looks < MOST_LOOKS) seen = look(arriving + first);
+        meet();
+        entering[lane] = seen;
         ring[(first + lane) % RING] = letter * PER_LETTER;
-        barrier(CLK_LOCAL_MEM_FENCE);
-        int next = first + BATCH;
+        meet();
+        int next = first + BATCH, begins[BATCH], line = first - BATCH - owners * COLUMNS;
         letter = next + lane < n ? b[next + lane] : PADDING;
-        seen = strip && next < width ? look(arriving + next) : 0;
+        UNROLLED for (int step = 0; step < BATCH; step += COLUMNS)
+            read_four(begins + step, ring + ((first + step - lane * COLUMNS) & (RING - 1)));
 
         UNROLLED for (int step = 0; step < BATCH; step += COLUMNS) {
-            int column = first + step - lane * COLUMNS, begins[COLUMNS], h[ROWS][COLUMNS];
-            read_step(begins, ring + (column & (RING - 1)));
+            if (step == LOOK_AT) seen = strip && next < width ? look(arriving + next) : 0;
+            int column = first + step - lane * COLUMNS, h[ROWS][COLUMNS], done[ROWS][COLUMNS];
             hand_down(above, entering + step, room);
             UNROLLED for (int x = 0; x < COLUMNS; x++) {
                 int scores[ROWS], diagonal = corner, g = corner = above[x];
-                read_scores(scores, profile, begins[x]);
+                read_scores(scores, profile, begins[step + x]);
                 UNROLLED for (int y = 0; y < ROWS; y++) {
                     g = max(max(diagonal + scores[y], left[y]), g);
                     diagonal = left[y];
@@ -62,11 +69,18 @@ void fill_strips(__global int *matrix, __global int *edges, long ticket, __globa
                 above[x] = g;
             }
             publish_if((uint)column < published, leaving + step, above);
+
+            int owner = step / COLUMNS;
+            bool is_inside = (uint)line < (uint)width && owners_top + owner * ROWS < m;
+            UNROLLED for (int y = 0; y < ROWS; y++) {
+                read_four(done[y], &lines[y][owners + owner][piece]);
+                store_if(is_inside, cells + (line + (owner * ROWS + y) * pitch), done[y]);
+            }
+            meet();
             UNROLLED for (int y = 0; y < ROWS; y++)
-                UNROLLED for (int x = 0; x < COLUMNS; x += 4)
-                    store_if((uint)column < stored, cells + (long)y * pitch + step + x, h[y][x],
-                             h[y][x + 1], h[y][x + 2], h[y][x + 3]);
+                *(__local int4 *)&lines[y][lane][column & (BATCH - 1)] =
+                    (int4)(h[y][0], h[y][1], h[y][2], h[y][3]);
+            meet();
         }
-        leaving += BATCH, cells += BATCH;
     }
 }

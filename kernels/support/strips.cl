@@ -2,7 +2,7 @@
 //
 // A work-group is one warp, and takes a strip of 32 * ROWS rows from left to right. A lane keeps its
 // ROWS rows in registers and advances COLUMNS columns a step, one step behind the lane above, whose
-// last row it gets by a shuffle. Larger blocks mean fewer steps, but longer ones.
+// last row it gets by a shuffle. More ROWS (2 or 4) mean fewer strips, but longer steps.
 //
 // A strip's last row goes to the next strip through `edges`, which start as UNSET, so that each word
 // is its own signal. Strips are handed out by ticket: the one waited for has always started.
@@ -10,19 +10,17 @@
 // Outside the matrix the letter is PADDING, whose pairs score so low that they change nothing. So
 // lanes that have not reached the first column, or are past the last, need no branch.
 
+#define COLUMNS 4
 #define BATCH 32  // columns that a strip fetches at a time, one to a lane
-#define RING 512  // columns whose letters are at hand: those of all lanes, and the next batch
+#define RING 256  // columns whose letters are at hand: those of all lanes, and the next batch
 #define PADDING LETTERS
 #define PADDING_SCORE (-(1 << 20))
 #define UNSET INT_MIN
 // Seconds of looking. After that a strip goes on without its edge, and verification fails.
 #define MOST_LOOKS (1 << 25)
 
-// A lane's scores against one letter lie in pieces of 16 bytes at most, to avoid bank conflicts.
-#define PIECE (ROWS < 4 ? ROWS : 4)
 #define PER_LETTER (32 * ROWS)
 #define PROFILE_SIZE ((LETTERS + 1) * PER_LETTER)
-#define IN_PROFILE(lane, row) ((row) / PIECE * 32 * PIECE + (lane) * PIECE + (row) % PIECE)
 #define ALIGNED __attribute__((aligned(16)))
 
 #if USE_PTX
@@ -47,7 +45,7 @@ void fill_profile(__local int *profile, __local int *ring, __global const char *
     int lane = get_local_id(0);
     UNROLLED for (int row = 0; row < ROWS; row++) {
         __global const char *scores = substitution + a[min(top + row, m - 1)] * LETTERS;
-        __local int *own = profile + IN_PROFILE(lane, row);
+        __local int *own = profile + lane * ROWS + row;
         UNROLLED for (int letter = 0; letter < LETTERS; letter++)
             own[letter * PER_LETTER] = scale * scores[letter] + offset;
         own[PADDING * PER_LETTER] = PADDING_SCORE;
@@ -55,32 +53,27 @@ void fill_profile(__local int *profile, __local int *ring, __global const char *
     for (int column = lane; column < RING; column += 32) ring[column] = PADDING * PER_LETTER;
 }
 
-// The scores of a lane's rows in one column. `ring` says where its letter's begin.
-void read_scores(int *scores, __local const int *profile, int begin) {
-    __local const int *own = profile + begin + IN_PROFILE((int)get_local_id(0), 0);
-#if ROWS % 4
-    UNROLLED for (int row = 0; row < ROWS; row++) scores[row] = own[row];
-#else
-    UNROLLED for (int row = 0; row < ROWS; row += 4) {
-        int4 four = *(__local const int4 *)(own + 32 * row);
-        scores[row] = four.x, scores[row + 1] = four.y;
-        scores[row + 2] = four.z, scores[row + 3] = four.w;
-    }
-#endif
+// Four words, from a multiple of 16 bytes.
+void read_four(int *values, __local const int *from) {
+    int4 four = *(__local const int4 *)from;
+    values[0] = four.x, values[1] = four.y, values[2] = four.z, values[3] = four.w;
 }
 
-// COLUMNS words, from a multiple of COLUMNS.
-void read_step(int *values, __local const int *from) {
-    UNROLLED for (int x = 0; x < COLUMNS; x += 4) {
-        int4 four = *(__local const int4 *)(from + x);
-        values[x] = four.x, values[x + 1] = four.y, values[x + 2] = four.z, values[x + 3] = four.w;
-    }
+// The scores of a lane's rows in one column. `ring` says where its letter's begin.
+void read_scores(int *scores, __local const int *profile, int begin) {
+    __local const int *own = profile + begin + (int)get_local_id(0) * ROWS;
+#if ROWS == 4
+    read_four(scores, own);
+#else
+    int2 two = *(__local const int2 *)own;
+    scores[0] = two.x, scores[1] = two.y;
+#endif
 }
 
 // Turns this lane's last row into that of the lane above. Lane 0 gets what is `entering` the strip.
 void hand_down(int *values, __local const int *entering, __local uint *room) {
     int lane = get_local_id(0), first[COLUMNS];
-    read_step(first, entering);
+    read_four(first, entering);
     UNROLLED for (int x = 0; x < COLUMNS; x++) {
         int theirs = from_lane(values[x], lane - 1, room);
         values[x] = lane ? theirs : first[x];
@@ -97,31 +90,35 @@ int look(__global int *edge) {
 #endif
 }
 
-// `seen` is an earlier look, made a batch ahead so that its latency is hidden.
-int await(__global int *edge, int seen, int *looks) {
-    while (seen == UNSET && ++*looks < MOST_LOOKS) seen = look(edge);
-    return seen;
-}
-
 // Stores four words at a multiple of 16 bytes, with no branch that would end a run of steps.
-void store_if(bool wanted, __global int *to, int x, int y, int z, int w) {
+void store_if(bool wanted, __global int *to, const int *words) {
 #if USE_PTX
-    asm volatile("{ .reg .pred p; setp.ne.s32 p, %0, 0; @p st.global.v4.s32 [%1], {%2, %3, %4, %5}; }"
-                 :: "r"((int)wanted), "l"(to), "r"(x), "r"(y), "r"(z), "r"(w));
+    asm volatile("{ .reg .pred p; setp.ne.s32 p, %0, 0;"
+                 "  @p st.global.v4.s32 [%1], {%2, %3, %4, %5}; }"
+                 :: "r"((int)wanted), "l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]),
+                    "r"(words[3]));
 #else
-    if (wanted) *(__global int4 *)to = (int4)(x, y, z, w);
+    if (wanted) *(__global int4 *)to = (int4)(words[0], words[1], words[2], words[3]);
 #endif
 }
 
 // Gives a step's last row to the next strip.
-void publish_if(bool wanted, __global int *edge, const int *values) {
+void publish_if(bool wanted, __global int *edge, const int *words) {
 #if USE_PTX
-    UNROLLED for (int x = 0; x < COLUMNS; x += 4)
-        asm volatile("{ .reg .pred p; setp.ne.s32 p, %0, 0;"
-                     "  @p st.volatile.global.v4.s32 [%1], {%2, %3, %4, %5}; }"
-                     :: "r"((int)wanted), "l"(edge + x), "r"(values[x]), "r"(values[x + 1]),
-                        "r"(values[x + 2]), "r"(values[x + 3]));
+    asm volatile("{ .reg .pred p; setp.ne.s32 p, %0, 0;"
+                 "  @p st.volatile.global.v4.s32 [%1], {%2, %3, %4, %5}; }"
+                 :: "r"((int)wanted), "l"(edge), "r"(words[0]), "r"(words[1]), "r"(words[2]),
+                    "r"(words[3]));
 #else
-    for (int x = 0; wanted && x < COLUMNS; x++) atomic_xchg(edge + x, values[x]);
+    for (int x = 0; wanted && x < COLUMNS; x++) atomic_xchg(edge + x, words[x]);
+#endif
+}
+
+// A barrier for local memory, which costs a warp nothing.
+void meet(void) {
+#if USE_PTX
+    asm volatile("bar.warp.sync -1;" ::: "memory");
+#else
+    barrier(CLK_LOCAL_MEM_FENCE);
 #endif
 }

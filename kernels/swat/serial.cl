@@ -30,7 +30,8 @@ __kernel void fill_serially(__global uchar *moves, __global row_edge *row_edges,
 
             // Arithmetic, since these choices are too irregular for branches.
             int source = (h != 0) * (FROM_PAIR + (h != paired) * (1 + (h != e)));
-            moves[(size_t)i * n + j] = source + E_EXTENDED * (e > e_opened) + F_EXTENDED * (f > f_opened);
+            int extended = E_EXTENDED * (e > e_opened) + F_EXTENDED * (f > f_opened);
+            moves[(size_t)i * n + j] = source + extended;
             if (h > best) {
                 best = h;
                 edge.best_column = j;

@@ -16,6 +16,7 @@
 #define FROM_NOWHERE 12
 #define SOURCE 12
 #define NO_GAP (-(1 << 29))
+#define LOOK_AT 24  // the column of a batch at which the next one's edge is fetched
 #define WINDOW 128  // the side of the square of moves that the traceback holds in local memory
 
 __kernel void prepare(__global int *edges, long ticket) { clear_edges(edges, ticket); }
@@ -49,6 +50,16 @@ int low_bytes(const int *four) {
 #endif
 }
 
+void store_moves_if(bool wanted, __global int *to, const int *tags) {
+    int words[ROWS];
+    UNROLLED for (int k = 0; k < ROWS; k++) words[k] = low_bytes(tags + 4 * k);
+#if ROWS == 4
+    store_if(wanted, to, words);
+#else
+    if (wanted) *(__global int2 *)to = (int2)(words[0], words[1]);
+#endif
+}
+
 // `edges` has `width` words of H and as many of F for each strip, and `ends` gets its best end.
 __kernel __attribute__((reqd_work_group_size(32, 1, 1)))
 void fill_strips(__global uchar *moves, __global int *row_scores, __global int4 *ends,
@@ -79,22 +90,27 @@ void fill_strips(__global uchar *moves, __global int *row_scores, __global int4 
     int seen = strip ? UNSET : 0, seen_f = strip ? UNSET : NO_GAP;
 
     for (int first = 0; first < width + 31 * COLUMNS; first += BATCH) {
-        barrier(CLK_LOCAL_MEM_FENCE);
         while ((seen == UNSET || seen_f == UNSET) && ++looks < MOST_LOOKS)
             seen = look(arriving + first), seen_f = look(arriving + width + first);
+        meet();
         entering[lane] = seen;
         entering[BATCH + lane] = seen_f;
         ring[(first + lane) % RING] = letter * PER_LETTER;
-        barrier(CLK_LOCAL_MEM_FENCE);
+        meet();
         int next = first + BATCH;
         letter = next + lane < n ? b[next + lane] : PADDING;
-        seen = strip && next < width ? look(arriving + next) : 0;
-        seen_f = strip && next < width ? look(arriving + width + next) : NO_GAP;
 
-        UNROLLED for (int step = 0; step < BATCH; step += COLUMNS) {
+#if USE_PTX
+#pragma unroll 4  // a whole batch would overflow the instruction cache
+#endif
+        for (int step = 0; step < BATCH; step += COLUMNS) {
+            if (step == LOOK_AT) {
+                seen = strip && next < width ? look(arriving + next) : 0;
+                seen_f = strip && next < width ? look(arriving + width + next) : NO_GAP;
+            }
             int column = first + step - lane * COLUMNS;
             int begins[COLUMNS], tags[COLUMNS * ROWS], most[ROWS] = {0};
-            read_step(begins, ring + (column & (RING - 1)));
+            read_four(begins, ring + (column & (RING - 1)));
             hand_down(above, entering + step, room);
             hand_down(above_f, entering + BATCH + step, room);
             UNROLLED for (int x = 0; x < COLUMNS; x++) {
@@ -116,10 +132,7 @@ void fill_strips(__global uchar *moves, __global int *row_scores, __global int4 
             }
             publish_if((uint)column < published, leaving + step, above);
             publish_if((uint)column < published, leaving + width + step, above_f);
-            UNROLLED for (int k = 0; k < COLUMNS * ROWS; k += 16)
-                store_if((uint)column < stored, (__global int *)(band + step * ROWS + k),
-                         low_bytes(tags + k), low_bytes(tags + k + 4), low_bytes(tags + k + 8),
-                         low_bytes(tags + k + 12));
+            store_moves_if((uint)column < stored, (__global int *)(band + step * ROWS), tags);
             UNROLLED for (int y = 0; y < ROWS; y++) {
                 bool is_better = most[y] > (best[y] | (UNIT - 1));
                 best[y] = is_better ? most[y] : best[y];

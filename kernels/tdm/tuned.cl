@@ -12,6 +12,7 @@
 #define BATCH 32
 #define SLOTS 256     // types share the tables' entries, which only lets more through the sieve
 #define MOST_BACK 32  // events that the sieve looks back at before it gives the benefit of the doubt
+#define AT_ONCE 4     // of those, how many it loads together
 
 // It holds if the last occurrence before it ended at `from` or later, and before `until`.
 typedef struct __attribute__((aligned(16))) {
@@ -144,7 +145,8 @@ void count_stretches(__global claim *claims, __global const ushort *types,
                 if (!bits) break;
                 ends[word][e] = 0;
                 int end = base + 32 * word + lowest_bit(bits);
-                int start = latest_start(types, ticks, episodes + e * LONGEST, intervals, lasts[e], end);
+                __global const int *episode = episodes + e * LONGEST;
+                int start = latest_start(types, ticks, episode, intervals, lasts[e], end);
                 own = offered(own, start, end);
                 if (end < begin) own = empty_claim(own.last_end);
             }

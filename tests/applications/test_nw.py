@@ -85,7 +85,7 @@ def test_asking_for_a_group_size_runs_the_baseline():
 
 def test_strips_are_refused_where_waiting_is_unsafe():
     with pytest.raises(gb.GpubenchError, match="only safe on NVIDIA"):
-        gb.compute(APP, {"sweep": "strips 4x4"}, device="cpu")
+        gb.compute(APP, {"sweep": "strips 4"}, device="cpu")
 
 
 def test_other_gpus_keep_to_tiles():
@@ -102,11 +102,11 @@ def test_strips_are_right_on_a_gpu():
     params = {
         "length_a": [1, 1001],
         "length_b": [1, 67, 2999],
-        "sweep": ["strips 4x4", "strips 2x8"],
+        "sweep": ["strips 4", "strips 2"],
     }
     assert_all_verified(gb.run(APP, params, device=gpus, protocol=QUICK))
 
 
-@pytest.mark.parametrize("sweep", ["tiles", "serial 64", "strips 4x4"])
+@pytest.mark.parametrize("sweep", ["tiles", "serial 64", "strips 4"])
 def test_oclgrind_finds_nothing(sweep):
     assert oclgrind_log(StripsAnywhere(), {"length_a": 133, "length_b": 67, "sweep": sweep}) == ""

@@ -93,7 +93,7 @@ def test_every_sweep_breaks_ties_alike():
     for penalties in ({}, {"gap_open": 0, "gap_extend": 0}, {"gap_open": 4, "gap_extend": 4}):
         first, *others = (
             gb.compute(StripsAnywhere(), penalties | {"sweep": sweep}, inputs=inputs, device="cpu")
-            for sweep in ("tiles", "serial 64", "strips 4x4")
+            for sweep in ("tiles", "serial 64", "strips 4")
         )
         for other in others:
             np.testing.assert_equal(other, first)
@@ -105,13 +105,13 @@ def test_strips_are_right_on_a_gpu():
     params = {
         "length_a": [1, 1001],
         "length_b": [1, 67, 2999],
-        "sweep": ["strips 4x4", "strips 2x8"],
+        "sweep": ["strips 4", "strips 2"],
     }
     assert_all_verified(gb.run(APP, params, device=gpus, protocol=QUICK))
 
 
 @pytest.mark.parametrize(
-    "asked", [{"group_size": 64}, {"sweep": "serial 64"}, {"sweep": "strips 4x4"}], ids=str
+    "asked", [{"group_size": 64}, {"sweep": "serial 64"}, {"sweep": "strips 4"}], ids=str
 )
 def test_oclgrind_finds_nothing(asked):
     assert oclgrind_log(StripsAnywhere(), {"length_a": 133, "length_b": 67} | asked) == ""

@@ -21,27 +21,22 @@ SWEEP = Parameter(
     tuning=True,
     kind=str,
     default="tiles",
-    values=(
-        "tiles",
-        *(f"serial {side}" for side in (64, 256, 1024)),
-        *(f"strips {block}" for block in ("2x8", "4x4", "4x8", "8x4")),
-    ),
+    values=("tiles", "serial 64", "serial 256", "serial 1024", "strips 2", "strips 4"),
 )
 
 
 @dataclass(frozen=True)
 class Strips:
-    """The shape of kernels/support/strips.cl's pipeline, for a lane's block of cells."""
+    """The shape of kernels/support/strips.cl's pipeline."""
 
-    rows: int
-    columns: int
+    rows: int  # of a lane
     count: int
     height: int  # of the matrix, padded to a lane's rows
     width: int  # padded to a warp's columns
 
     def program(self, name: str, device: Device, **defines: int) -> Program:
         source = kernel_source("support/warps.cl", "support/strips.cl", name)
-        shape = {"ROWS": self.rows, "COLUMNS": self.columns, "LETTERS": len(LETTERS)}
+        shape = {"ROWS": self.rows, "LETTERS": len(LETTERS)}
         return Program(source, shape | defines | {"USE_PTX": "ptx" in device.features})
 
 
@@ -52,7 +47,7 @@ class Alignment(Tuned):
     knobs = {"baseline": ("group_size",), "tuned": ("sweep",)}
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        values = shipped(self.name, device, shorter=min(config.length_a, config.length_b))
+        values = shipped(self.name, device, length_a=config.length_a)
         can_wait = "ptx" in device.features
         if config.variant == "baseline" or (values["sweep"].startswith("strips") and not can_wait):
             values["sweep"] = "tiles"
@@ -68,16 +63,15 @@ class Alignment(Tuned):
 
 
 def strips_of(config: Config) -> Strips | None:
-    if not (block := _size_of("strips", config)):
+    if not (rows := _size_of("strips", config)):
         return None
-    rows, columns = map(int, block.split("x"))
     lanes, batches = -(-config.length_a // rows), -(-config.length_b // WARP)
-    return Strips(rows, columns, -(-lanes // WARP), lanes * rows, batches * WARP)
+    return Strips(rows, -(-lanes // WARP), lanes * rows, batches * WARP)
 
 
 def serial_side(config: Config) -> int:
     """The side of a tile that one work-item fills, or 0 if the sweep is another."""
-    return int(_size_of("serial", config) or 0)
+    return _size_of("serial", config)
 
 
 def launch_tiles(ctx: Context, *arguments: Any) -> None:
@@ -99,6 +93,6 @@ def antidiagonals(rows: int, columns: int, side: int) -> Iterator[tuple[int, int
         yield diagonal, first, min(diagonal, down - 1) - first + 1
 
 
-def _size_of(method: str, config: Config) -> str:
+def _size_of(method: str, config: Config) -> int:
     named, _, size = config.sweep.partition(" ") if config.variant == "tuned" else ("", "", "")
-    return size if named == method else ""
+    return int(size) if named == method else 0
