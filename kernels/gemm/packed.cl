@@ -44,7 +44,7 @@ void multiply_panel(__global float *c, __global const float *before, __global co
     }
 }
 
-// The tile at [top, left] of a b, where a is m x k and b is k x n. c's rows are as far apart as b's.
+// The tile at [top, left] of a b, where a is m x k and b is k x n. c has b's pitch.
 void multiply_tile(__global float *c, __global const float *minuend, __global const float *a,
                    __global const float *b, int pitch_a, int pitch_b, int m, int n, int k, int top,
                    int left, __local float *staged) {

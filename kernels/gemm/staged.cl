@@ -1,8 +1,8 @@
 // One tile of a product of row-major matrices, for a GPU. `packed.cl` is its twin for a CPU.
 //
 // A group owns TILE_M x TILE_N sums and walks along k in slices of DEPTH. Each item keeps WORK_M x
-// WORK_N of them in registers, so that nine instructions in ten are multiply-adds. Nothing waits for
-// memory: while a slice is multiplied the next travels through registers into the other half of
+// WORK_N of them in registers, so that up to nine instructions in ten are multiply-adds. Loads run
+// ahead: while a slice is multiplied the next travels through registers into the other half of
 // `staged`, and while one depth is multiplied the next is read from local memory.
 //
 // ALIGNED   Rows start on 16 bytes, 4 divides n and DEPTH divides k, so floats move four at a time.
@@ -105,13 +105,13 @@ INLINED void add_products(float sums[WORK_M][WORK_N], const Operands *of) {
         }
 }
 
-// The tile at [top, left] of a b, where a is m x k and b is k x n. c's rows are as far apart as b's.
+// The tile at [top, left] of a b, where a is m x k and b is k x n. c has b's pitch.
 INLINED void multiply_tile(__global float *c, __global const float *minuend,
                            __global const float *a, __global const float *b, int pitch_a,
                            int pitch_b, int m, int n, int k, int top, int left,
                            __local float *staged) {
     uint item = get_local_id(0), lane = item % 32, warp = item / 32;
-    // In this order, neighbouring lanes read the same words of both slices, which halves the cost.
+    // In this order, neighbouring lanes read the same words of both slices, which share a load.
     int of_four = lane % 2 + lane / 16 * 2, of_eight = lane / 2 % 8;
     int y = warp / WARPS_N * LANES_M * WORK_M + 4 * (LANES_M == 4 ? of_four : of_eight);
     int x = warp % WARPS_N * LANES_N * WORK_N + 4 * (LANES_N == 4 ? of_four : of_eight);

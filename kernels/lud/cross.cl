@@ -2,8 +2,8 @@
 //
 // A group takes one 64 x 64 tile right of the diagonal tile or below it. It factors the diagonal
 // tile for itself, and eliminates in its own tile in the same steps, so no group waits for another.
-// Both tiles stay in registers: of 16 x 16 items, each holds every 16th row and column. A step costs
-// one barrier, across which the holders of the pivot's row and column pass them to the rest.
+// Both tiles stay in registers: of 16 x 16 items, each holds every 16th row and column. A step
+// costs one barrier, across which the holders of the pivot's row and column pass them on.
 //
 // Since every group reads it, the diagonal tile is left as it was. `diagonals` factors them all at
 // the end, with the same arithmetic.
@@ -45,7 +45,8 @@ INLINED float4 after_pivot(float4 line, int part, bool is_later) {
 }
 
 INLINED void subtract_outer(float tile[HELD][HELD], float4 column, float4 row, int from) {
-    float l[HELD] = {column.x, column.y, column.z, column.w}, u[HELD] = {row.x, row.y, row.z, row.w};
+    float l[HELD] = {column.x, column.y, column.z, column.w};
+    float u[HELD] = {row.x, row.y, row.z, row.w};
     EACH(i) EACH(j) if (i >= from && j >= from) tile[i][j] = fma(-l[i], u[j], tile[i][j]);
 }
 
@@ -64,7 +65,8 @@ INLINED void eliminate(float corner[HELD][HELD], float own[HELD][HELD], bool is_
             __local Lines *lines = both + k % 2;
             if (y == k) lines->row[x] = after_pivot(row_of(corner, part), part, x > k);
             if (x == k) lines->column[y] = after_pivot(column_of(corner, part), part, y > k);
-            if (x == k && y == k) lines->pivot = part * SIDE + k < steps ? corner[part][part] : 1.0f;
+            bool is_used = part * SIDE + k < steps;  // the last pivot may be zero
+            if (x == k && y == k) lines->pivot = is_used ? corner[part][part] : 1.0f;
             if (is_below && x == k) lines->own[y] = column_of(own, part);
             if (!is_below && y == k) lines->own[x] = row_of(own, part);
             barrier(CLK_LOCAL_MEM_FENCE);

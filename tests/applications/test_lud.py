@@ -42,7 +42,7 @@ def test_sizes_that_no_block_divides_are_right_and_counted(params):
 
 @pytest.mark.parametrize("params", [{}, AS_ON_A_GPU])
 def test_updates_may_be_put_off_for_any_number_of_blocks(params):
-    assert_all_verified(gb.run(APP, {"n": 331, "delay": [1, 3, 64], **params}, protocol=QUICK))
+    assert_all_verified(gb.run(APP, {"n": 267, "delay": [1, 3, 64], **params}, protocol=QUICK))
 
 
 @pytest.mark.parametrize("params", [{}, AS_ON_A_GPU])
