@@ -80,12 +80,8 @@ def test_an_unusable_image_is_refused(tmp_path):
 
 
 def test_rounding_towards_zero_is_caught():
-    assert_caught(
-        "dwt",
-        "(before + after + 2) >> 2",
-        "(before + after + 2) / 4",
-        {"rows": 9, "cols": 9, "levels": 1},
-    )
+    params = {"problem_size": "tiny", "variant": "baseline"}
+    assert_caught("dwt", "(before + after + 2) >> 2", "(before + after + 2) / 4", params)
 
 
 @pytest.mark.parametrize(

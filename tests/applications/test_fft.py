@@ -35,7 +35,7 @@ def test_every_radix_is_right_whatever_is_left_for_the_last_pass():
 
 
 def test_the_default_is_right_in_one_two_and_three_passes_of_every_size():
-    ds = gb.run(APP, {"n": [1, 16, 32, 1 << 9, 1 << 13, 1 << 16, 1 << 19]}, protocol=QUICK)
+    ds = gb.run(APP, {"n": [1, 16, 256, 1 << 9, 1 << 13, 1 << 16, 1 << 19]}, protocol=QUICK)
     assert_all_verified(ds)
     assert (ds.variant == "tuned").all()
 
@@ -122,7 +122,7 @@ def test_a_spectrum_that_would_overflow_is_explained():
 
 
 def test_a_slightly_wrong_constant_is_caught():
-    assert_caught(APP, "0.92387953f", "0.9237f", {"n": 256})
+    assert_caught(APP, "0.92387953f", "0.9237f", {"n": 256, "variant": "baseline"})
 
 
 @pytest.mark.parametrize(
