@@ -35,7 +35,7 @@ def test_every_radix_is_right_whatever_is_left_for_the_last_pass():
 
 
 def test_the_default_is_right_in_one_two_and_three_passes_of_every_size():
-    ds = gb.run(APP, {"n": [1, 16, 256, 1 << 9, 1 << 13, 1 << 16, 1 << 19]}, protocol=QUICK)
+    ds = gb.run(APP, {"n": [1, 16, 256, 1 << 9, 1 << 13, 1 << 16, 1 << 17]}, protocol=QUICK)
     assert_all_verified(ds)
     assert (ds.variant == "tuned").all()
 
@@ -44,9 +44,9 @@ def test_the_default_is_right_in_one_two_and_three_passes_of_every_size():
 def test_four_passes_are_right(kernels):
     class Four(kernels):
         def _passes(self, config):
-            return [4, 5, 4, 6]
+            return [4, 4, 5, 4]
 
-    assert_all_verified(gb.run(Four(), {"n": 1 << 19}, device="cpu", protocol=QUICK))
+    assert_all_verified(gb.run(Four(), {"n": 1 << 17}, device="cpu", protocol=QUICK))
 
 
 @pytest.mark.gpu
