@@ -47,7 +47,7 @@ class Alignment(Tuned):
     knobs = {"baseline": ("group_size",), "tuned": ("sweep",)}
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        values = shipped(self.name, device, length_a=config.length_a)
+        values = shipped(self.name, device)
         can_wait = "ptx" in device.features
         if config.variant == "baseline" or (values["sweep"].startswith("strips") and not can_wait):
             values["sweep"] = "tiles"
