@@ -53,7 +53,7 @@ class Bfs(Tuned):
             "levels that are queued before the host looks for the end",
             default=8,
             tuning=True,
-            values=(1, 4, 8, 16),
+            values=(1, 4, 8, 12, 16),
             maximum=1024,
         ),
     )
@@ -153,7 +153,11 @@ class Bfs(Tuned):
     def program(self, config: Config, device: Device) -> Program:
         if config.variant == "baseline":
             return Program(kernel_source("bfs/baseline.cl"))
-        defines = {"GROUP_SIZE": config.group_size, "WORDS": config.group_nodes // WORD_BITS}
+        defines = {
+            "GROUP_SIZE": config.group_size,
+            "WORDS": config.group_nodes // WORD_BITS,
+            "CHEAP_ATOMICS": device.kind != "cpu",
+        }
         return Program(kernel_source("bfs/tuned.cl"), defines)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:

@@ -112,7 +112,7 @@ class Cfd(Tuned):
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         size = 128 if device.kind == "gpu" else 64
         if config.variant == "tuned":
-            size = shipped(self.name, device)["group_size"]
+            size = shipped(self.name, device, n=config.n)["group_size"]
         return {"group_size": min(size, device.max_group_size)}
 
     def objection(self, config: Config, device: Device) -> str | None:
