@@ -2,8 +2,10 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class Baton:
@@ -14,7 +16,7 @@ class Baton:
         self._is_held = False
         self._waiting: deque[threading.Event] = deque()
 
-    def __enter__(self) -> None:
+    def take(self) -> None:
         with self._guard:
             if not self._is_held:
                 self._is_held = True
@@ -22,17 +24,23 @@ class Baton:
             self._waiting.append(turn := threading.Event())
         turn.wait()
 
-    def __exit__(self, *error: object) -> None:
+    def hand_on(self) -> None:
         with self._guard:
             if self._waiting:
                 self._waiting.popleft().set()
             else:
                 self._is_held = False
 
-    @contextmanager
-    def put_down(self) -> Iterator[None]:
-        self.__exit__()
+    def without(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call something that waits, while others have the baton."""
+        self.hand_on()
         try:
-            yield
+            return function(*arguments)
         finally:
-            self.__enter__()
+            self.take()
+
+    def __enter__(self) -> None:
+        self.take()
+
+    def __exit__(self, *error: object) -> None:
+        self.hand_on()

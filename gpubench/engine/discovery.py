@@ -103,7 +103,7 @@ def _of_its_model(wanted: Device, among: Sequence[ClusterDevice]) -> Device:
     for device in among:
         is_listed = isinstance(wanted, ClusterDevice) and wanted.model == device.model
         is_local = not isinstance(wanted, ClusterDevice)
-        if is_listed or (is_local and model_of(wanted, driver_settings()) == device.model):
+        if is_listed or (is_local and model_of(wanted) == device.model):
             return device
     raise GpubenchError(
         f"The cluster has no {wanted.name} ({wanted.driver}). See gb.devices(executor=client)."

@@ -125,8 +125,7 @@ class Fleet:
             self._pause()
 
     def _pause(self) -> None:
-        with self.ledger.baton.put_down():
-            self._changed.wait(POLL_SECONDS)
+        self.ledger.baton.without(self._changed.wait, POLL_SECONDS)
         self._changed.clear()
 
     def _take_roll(self) -> None:

@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from gpubench.engine.environment import driver_settings
 from gpubench.model.device import Device
+from gpubench.model.threads import usable_cores
 
 # How a machine tells its second device of one name from its first.
 NUMBERING = re.compile(r" #\d+(?=( \(CUDA\))?$)")
@@ -26,14 +28,17 @@ class Model(NamedTuple):
     settings: tuple[tuple[str, str], ...]
 
 
-def model_of(device: Device, settings: Sequence[tuple[str, str]] = ()) -> Model:
-    """`settings` are the variables that its host gives to drivers."""
+def model_of(device: Device) -> Model:
+    """Of one of this host's, as this process has set it up."""
+    settings = [pair for pair in driver_settings() if not CHOOSING.search(pair[0])]
+    # A batch job may have only some of the cores, which a driver need not notice.
+    settings += [("cores", str(len(usable_cores())))] * (device.kind == "cpu")
     return Model(
         NUMBERING.sub("", device.name),
         *(device.kind, device.backend, device.driver, device.compute_units),
         0 if device.kind == "cpu" else round(device.memory / 2**30),
         tuple(sorted(device.features)),
-        tuple(pair for pair in settings if not CHOOSING.search(pair[0])),
+        tuple(settings),
     )
 
 

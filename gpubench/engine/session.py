@@ -1,6 +1,5 @@
 """Measuring points one at a time on one site, unless the journal has them."""
 
-import contextlib
 import dataclasses
 import math
 import sys
@@ -254,8 +253,11 @@ class Session:
     def _away(self, request: Callable[..., T], *arguments: Any) -> T:
         """While this process's own CPU is timed, the baton is kept, so nothing else runs here."""
         baton = self._ledger.baton
-        with baton.put_down(), baton if self.site.is_near else contextlib.nullcontext():
-            return request(*arguments)
+        if not self.site.is_near:
+            return baton.without(request, *arguments)
+        baton.hand_on()  # to those that have waited meanwhile
+        baton.take()
+        return request(*arguments)
 
     def _key(self, point: Point, task: Task, turn: int) -> str:
         """A user's function may read its inputs from anywhere, so a worker is asked to look."""

@@ -20,6 +20,7 @@ from gpubench.model import version
 from gpubench.model.device import Device
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+ON_THE_HOST = ("engine", "measure", "applications", "backends", "model")
 
 _listed = threading.Event()
 
@@ -42,7 +43,8 @@ def machine() -> str:
 
 def installation() -> dict[str, str]:
     """What must agree, since workloads travel as pickles and every host must measure alike."""
-    files = sorted(Path(version.__file__).parents[1].glob("[!_]*/**/*.py"))
+    root = Path(version.__file__).parents[1]
+    files = (path for package in ON_THE_HOST for path in sorted((root / package).rglob("*.py")))
     code = hashlib.sha256(b"".join(path.read_bytes() for path in files))
     return {
         "gpubench": version.__version__,
@@ -66,14 +68,14 @@ def _surveyed(expected: dict[str, str]) -> Host | str:
             )
     # The first listing starts the drivers, perhaps while this host's CPU is being timed.
     with nullcontext() if _listed.is_set() else sharing_the_cores(threading.Event()):
-        devices, settings = discovery.with_the_host(), driver_settings()
+        devices = discovery.with_the_host()
     _listed.set()
     return Host(
         platform.node(),
         machine(),
-        {device: model_of(device, settings) for device in devices},
+        {device: model_of(device) for device in devices},
         limits.host_room(),
-        any(CHOOSING.search(name) for name, _ in settings),
+        any(CHOOSING.search(name) for name, _ in driver_settings()),
     )
 
 

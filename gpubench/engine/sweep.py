@@ -58,7 +58,9 @@ class Sweep:
         self._rounds = 2 if self._passes else 1
         self._steps = 0
         self._share_done = self._next_share = 0.0
-        self._prober: Prober | None = None
+        self._prober = Prober()
+        self._shares: list[float] = []
+        self._report: Callable[[], None] = lambda: None
         self._asked_as_several = request.dimensions
         self._compares = protocol.repeats > 1 or "variant" in swept or _has_rivals(request)
         self.notices: Sequence[str] = [
@@ -82,8 +84,7 @@ class Sweep:
 
     @property
     def share_done(self) -> float:
-        within = self._prober.share if self._prober else 0
-        return self._share_done + within * self._next_share
+        return self._share_done + self._prober.share * self._next_share
 
     def run(self, fleet: Fleet, report: Callable[[], None]) -> None:
         """Every point is timed before any is probed: an energy pass leaves a device hot."""
@@ -140,13 +141,12 @@ class Sweep:
     def _count(self, index: int, steps: int) -> None:
         if self._points[index].objection is not None:
             return
-        assert self._prober is not None
         self._steps += steps
         self._share_done += steps * self._shares[index]
-        probed = self._steps - self.total
-        is_reading = self._passes and 0 <= probed < self.total
-        stage = f"reading further metrics: {probed:,} of {self.total:,}"
-        self._prober.stage = stage if is_reading else ""
+        if self._passes:
+            probed = self._steps - self.total
+            stage = f"reading further metrics: {probed:,} of {self.total:,}"
+            self._prober.stage = stage if 0 <= probed < self.total else ""
         if steps > 0:
             self._report()
 

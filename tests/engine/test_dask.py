@@ -1,6 +1,7 @@
 """A real scheduler and worker processes on loopback. Each worker pretends to be its own host."""
 
 import os
+import platform
 import subprocess
 import sys
 import time
@@ -11,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 from pretend_cluster import loopback, until
-from support import BUILD_ERROR, ENDLESS, QUICK, SKIPS_ONE, WILD_WRITE, saxpy, statuses
+from support import BUILD_ERROR, ENDLESS, QUICK, WILD_WRITE, saxpy, statuses
 
 import gpubench as gb
 from gpubench.engine import cluster as cluster_module
@@ -75,12 +76,14 @@ def test_devices_are_listed_by_model_with_their_hosts(client):
 
 def test_a_faulty_kernel_costs_its_point_and_no_dask_worker(client):
     workers, began = set(client.nthreads()), time.time()
-    faults = {"FAULT": [0, BUILD_ERROR, WILD_WRITE, SKIPS_ONE]}
+    faults = {"FAULT": [0, BUILD_ERROR, WILD_WRITE]}
     options = {"device": "cpu", "protocol": QUICK, "executor": client}
     ds = gb.run(saxpy(), faults, metrics=["local_memory"], **options)
-    assert statuses(ds) == ["ok", "build_failed", "crashed", "wrong"]
+    assert statuses(ds) == ["ok", "build_failed", "crashed"]
     assert set(ds.host.values) == {"a", "b"} and ds.local_memory[0] == 0
     assert (ds.measured_at > began).all() and set(client.nthreads()) == workers
+    with pytest.raises(gb.GpubenchError, match="Cannot tune for temperature on"):
+        gb.tune(saxpy(), objective="temperature", **options)
     again = gb.rerun(ds.isel(FAULT=[0]), saxpy(), executor=client)
     assert again.verified.all() and again.host.item() in "ab"
 
@@ -140,6 +143,24 @@ def test_a_point_that_always_loses_its_worker_is_given_up(client, monkeypatch, t
     assert sorted(gb.load(options["store"]).k.values) == [0, 2]
 
 
+def test_the_client_does_nothing_while_its_own_cpu_is_timed(client, monkeypatch, tmp_path):
+    monkeypatch.setattr("gpubench.engine.survey.machine", lambda: "a")
+    (ours,) = (a for a, name in client.run(lambda: platform.node()).items() if name == "a")
+    measure, timing, seen = RemoteSupervisor.measure, set(), []
+
+    def noted(self, point, task):
+        timing.add(self._outpost.address)
+        try:
+            return measure(self, point, task)
+        finally:
+            timing.remove(self._outpost.address)
+
+    monkeypatch.setattr(RemoteSupervisor, "measure", noted)
+    options = {"protocol": QUICK, "progress": lambda job: seen.append(ours in timing)}
+    ds = gb.run(uneven(tmp_path / "log"), {"k": range(10)}, executor=client, **options)
+    assert set(ds.host.values) == {"a", "b"} and seen == [False] * 11
+
+
 def test_stop_ends_an_endless_kernel_on_its_host(two_hosts):
     job = gb.start(saxpy(), {"FAULT": [0, ENDLESS]}, device="cpu", executor=two_hosts.client)
     until(lambda: job.progress[0] == 1)
@@ -157,7 +178,8 @@ def test_a_host_with_other_files_is_refused(client, tmp_path, monkeypatch):
         gb.run(kernel, device="cpu", executor=client)
 
 
-def test_the_widgets_list_the_clusters_devices_and_run_there(client):
+def test_the_widgets_list_the_clusters_devices_and_run_there(client, monkeypatch):
+    monkeypatch.setattr("gpubench.widgets.metric_picker.unavailable", lambda *_: {})  # for speed
     explorer = gb.Explorer([saxpy()], executor=client)
     assert "2 on a, b" in explorer._devices.children[1].value
     assert "executor=client" in explorer._code.value

@@ -198,14 +198,17 @@ def test_only_a_loose_request_brings_in_identical_cards(cards, wanted, helpers):
     assert [device.id for each in twins.values() for device in each] == helpers
 
 
-def test_namesakes_of_another_size_or_driver_get_labels_of_their_own():
+def test_namesakes_of_another_size_or_driver_get_labels_of_their_own(monkeypatch):
     small, large = (card(0, "Ace", memory=size << 30, driver="1") for size in (8, 16))
     newer = dataclasses.replace(small, driver="2")
     models = [model_of(device) for device in (small, large, newer, OTHER)]
     assert list(labels_of(models).values()) == [
         *("Ace [1, 8 GiB]", "Ace [1, 16 GiB]", "Ace [2, 8 GiB]", "Bee (CUDA)")
     ]
-    assert model_of(TWINS[1], [("CUDA_VISIBLE_DEVICES", "3")]) == model_of(TWINS[0])
+    first, whole_cpu = model_of(TWINS[0]), model_of(bare_cpu())
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    monkeypatch.setattr("gpubench.engine.models.usable_cores", lambda: range(999))
+    assert model_of(TWINS[1]) == first and model_of(bare_cpu()) != whole_cpu
 
 
 @pytest.mark.parametrize("strategy", ["auto", "annealing", "genetic"])
