@@ -8,10 +8,10 @@ lab: $(VENV)/.installed
 	$(BIN)/gpubench lab --folder notebooks $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not notebook" $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not notebook and not browser" $(ARGS)
 
 notebooks: $(VENV)/.installed-dev
-	$(BIN)/pytest -m notebook --durations 0 $(ARGS)
+	$(BIN)/pytest -m "notebook or browser" --durations 0 $(ARGS)
 
 soak: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/soak.py --short $(ARGS)

@@ -1,5 +1,6 @@
 """Compiling for an H100, which takes no GPU."""
 
+import dataclasses
 import pickle
 import re
 
@@ -33,7 +34,8 @@ H100 = Device(
     max_group_shape=(1024, 1024, 64),
     features=frozenset({"fp64", "ptx", "dp4a", "mma_int8"}),
 )
-VARIANTS = [(name, {"variant": v}) for name, app in bundled().items() for v in app.variants]
+CPU = dataclasses.replace(H100, name="CPU", kind="cpu", backend="opencl", features=frozenset())
+PLAIN_GPU = dataclasses.replace(H100, name="Some GPU", features=frozenset())
 # Options that reach other code than the defaults do.
 OTHER_PATHS = [
     ("floyd_warshall", {"variant": "tuned", "simd": True, "block": 8}),
@@ -53,9 +55,21 @@ extern "C" __global__ void unmangled(float *x) { x[0] = 2; }
 """
 
 
-def program_of(name, params):
+def program_of(name, params, device=H100):
     app = bundled()[name]
-    return app.program(Workload(app).resolve(params, H100)[0], H100)
+    return app.program(Workload(app).resolve(params, device)[0], device)
+
+
+def programs_of(name, device):
+    """One for each source that a variant, a size or a choice among kernels gives."""
+    app, found = bundled()[name], {}
+    choices = [{p.name: v} for p in app.parameters if p.tuning and p.kind is str for v in p.values]
+    for params in [{"variant": v} for v in app.variants] + choices + [{"problem_size": "huge"}]:
+        config, _ = Workload(app).resolve(params, device)
+        if not app.objection(config, device):
+            program = app.program(config, device)
+            found.setdefault(program.source, program)
+    return list(found.values())
 
 
 def compiled(program, language="opencl", kernels=(), **flags):
@@ -70,18 +84,29 @@ def failure(*args, **kwargs):
     return str(caught.value)
 
 
-@pytest.mark.parametrize(("name", "params"), VARIANTS + OTHER_PATHS, ids=str)
-def test_every_bundled_program_compiles_and_keeps_its_kernels_names(name, params):
-    program = program_of(name, params)
-    cubin = compiled(program).cubin
-    for kernel in re.findall(r"__kernel\s[^;{]*?void (\w+)\(", program.source) or ["radix_16"]:
-        assert f".text.{kernel}\0".encode() in cubin
+def assert_compiles_with_plain_names(program):
+    quick = dataclasses.replace(program, options=(*program.options, "--Ofast-compile=max"))
+    symbols = set(re.findall(rb"\.nv\.constant0\.(\w+)\0", compiled(quick).cubin))
+    assert symbols and [name for name in symbols if name.startswith(b"_Z")] == []
 
 
-def test_those_programs_and_the_harness_cover_every_opencl_file():
+@pytest.mark.parametrize("name", bundled())
+def test_every_bundled_program_compiles_and_keeps_its_kernels_names(name):
+    for program in programs_of(name, H100):
+        assert_compiles_with_plain_names(program)
+
+
+@pytest.mark.parametrize(("name", "params"), OTHER_PATHS, ids=str)
+def test_the_other_paths_compile(name, params):
+    assert_compiles_with_plain_names(program_of(name, params))
+
+
+def test_every_opencl_file_is_among_those_or_is_for_another_kind_of_device():
     harness = kernel_source("harness/harness.cl")
     assert b".text.evict\0" in compiled(Program(harness)).cubin
-    sources = [harness, *(program_of(*case).source for case in VARIANTS + OTHER_PATHS)]
+    sources = [harness, *(program_of(*case).source for case in OTHER_PATHS)]
+    for device in (H100, PLAIN_GPU, CPU):
+        sources += [program.source for name in bundled() for program in programs_of(name, device)]
     files = list((BUNDLED / "kernels").rglob("*.cl"))
     assert files
     assert [path for path in files if not any(path.read_text() in each for each in sources)] == []

@@ -334,4 +334,9 @@ def test_new_launch_shapes_do_not_renew_a_solves_deadline():
                 time.sleep(0.2)
 
     with pytest.warns(gb.GpubenchWarning, match="Still running after 0.3 s"):
-        gb.run(Endless(), {"n": 9}, device="cpu", protocol=gb.Protocol(timeout=0.3))
+        gb.run(
+            Endless(),
+            {"n": 9, "variant": "baseline"},
+            device="cpu",
+            protocol=gb.Protocol(timeout=0.3),
+        )

@@ -176,8 +176,20 @@ def test_every_application_has_a_tuning_form_that_gives_a_valid_call():
         menu.value = name
         call = tuner._form.call()
         assert shown_call(tuner) == call.text and repr(name) in call.text
-        for parameter in (p for p in app.parameters if p.tuning and len(p.values) > 1):
-            assert call.params[parameter.name] == list(parameter.values)
+        declared = {p.name: list(p.values) for p in app.parameters if p.tuning and p.values}
+        suggested = {knob: call.params[knob] for knob in declared.keys() & call.params.keys()}
+        assert suggested == {
+            knob: declared[knob] for knob in app.knobs["tuned"] if knob in declared
+        }
+
+
+def test_suggested_values_follow_the_ticked_variant_but_typed_ones_stay():
+    tuner = gb.Tuner("gemm")
+    control(tuner, "work_m").value = "2, 4"
+    control(tuner, "tiled").value = True
+    params = tuner._form.call().params
+    assert params["work_m"] == [2, 4] and params["tile_k"] == [8, 16, 32, 64]
+    assert "tile" not in params
 
 
 def test_a_dwarf_selects_its_applications_and_what_they_share():

@@ -1,0 +1,85 @@
+"""Which variant and which values a request gets when it leaves them out."""
+
+import dataclasses
+import tomllib
+
+import pytest
+
+import gpubench as gb
+from gpubench.applications.support import tuned
+from gpubench.model.bundled import BUNDLED
+from gpubench.model.workload import Workload
+
+APPS = pytest.mark.parametrize("app", gb.apps().values(), ids=lambda app: app.name)
+TABLE = """
+[[configuration]]
+values = { a = 1, b = 1, c = 1, d = 1 }
+[[configuration]]
+kind = "gpu"
+values = { a = 2 }
+[[configuration]]
+device = "H100"
+backend = "cuda"
+values = { b = 2 }
+[[configuration]]
+kind = "gpu"
+at_least = { n = 100 }
+values = { a = 3, c = 3 }
+"""
+
+
+@pytest.fixture(scope="module")
+def devices():
+    cpu = next(device for device in gb.devices() if device.kind == "cpu")
+    limits = {"max_group_size": 256, "max_group_shape": (256, 256, 64), "local_memory": 32 << 10}
+    unknown = dataclasses.replace(cpu, name="Some GPU", kind="gpu", features=frozenset(), **limits)
+    h100 = dataclasses.replace(
+        unknown,
+        name="NVIDIA H100 (CUDA)",
+        backend="cuda",
+        features=frozenset({"fp64", "ptx", "dp4a", "mma_int8", "streams", "graphs"}),
+        compute_units=132,
+        max_group_size=1024,
+        max_group_shape=(1024, 1024, 64),
+        local_memory=48 << 10,
+        dynamic_local_memory=227 << 10,
+    )
+    return {"cpu": cpu, "unknown": unknown, "h100": h100}
+
+
+def test_later_configurations_override_earlier_ones_where_they_apply(devices, monkeypatch):
+    monkeypatch.setattr(tuned, "_configurations", lambda app: tomllib.loads(TABLE)["configuration"])
+    assert tuned.shipped("any", devices["cpu"], n=100) == {"a": 1, "b": 1, "c": 1, "d": 1}
+    assert tuned.shipped("any", devices["unknown"], n=99) == {"a": 2, "b": 1, "c": 1, "d": 1}
+    assert tuned.shipped("any", devices["h100"], n=100) == {"a": 3, "b": 2, "c": 3, "d": 1}
+
+
+@APPS
+def test_the_default_is_tuned_and_can_run_at_every_size_on_every_kind_of_device(app, devices):
+    for device in devices.values():
+        for size in app.presets:
+            config, _ = Workload(app).resolve({"problem_size": size}, device)
+            assert (config.variant, app.objection(config, device)) == ("tuned", None), device.name
+
+
+@APPS
+def test_a_tuning_parameter_that_is_named_gets_a_variant_that_reads_it(app, devices):
+    assert app.knobs.keys() == set(app.variants)
+    for knob in (p for p in app.parameters if p.tuning):
+        value = knob.values[0] if knob.values else knob.default
+        config, _ = Workload(app).resolve({knob.name: value}, devices["cpu"])
+        assert knob.name in app.knobs[config.variant]
+
+
+@APPS
+def test_a_shipped_table_has_only_known_conditions(app):
+    table = tomllib.loads((BUNDLED / "data" / "tuned" / f"{app.name}.toml").read_text())
+    for entry in table["configuration"]:
+        assert entry.keys() <= {"kind", "backend", "device", "at_least", "values"}
+
+
+def test_a_search_is_over_what_its_variant_reads():
+    gemm = gb.apps()["gemm"]
+    assert tuned.worth_trying(gemm, {}).keys() == set(gemm.knobs["tuned"])
+    assert tuned.worth_trying(gemm, {"variant": ["baseline"]}).keys() == {"group_size"}
+    assert tuned.worth_trying(gemm, {"stage_a": [True]}).keys() == set(gemm.knobs["tiled"])
