@@ -192,7 +192,8 @@ class Beamformer(Tuned):
         if beam_kernels.staged_samples(config):
             bins = config.nchannels * config.nchunks * config.nwarps_per_block
             best = shipped(self.name, device, nbeams=config.nbeams, bins=bins)
-            return best if held <= 64 else best | {"beams": 1}
+            padded = beam_kernels.padded_antennas(config) * config.npol
+            return best if padded <= 64 else best | {"beams": 1}
         if family == "tensor":
             return {"warps": 2, "beams": 2 if held <= 64 else 1, "bins": 4}
         if family == "dp4a":

@@ -198,7 +198,7 @@ class Conv2d(Tuned):
             return Program(kernel_source("conv2d/baseline.cl"), defines)
         if _in_strips(config):
             is_aligned = config.cols * config.channels % STRIP_COLUMNS == 0
-            defines |= {"STRIP_ROWS": config.strip_rows, "STRIPS": config.strips, "DIRECT": 0}
+            defines |= {"STRIP_ROWS": config.strip_rows, "STRIPS": config.strips}
             return Program(kernel_source("conv2d/strips.cl"), defines | {"ALIGNED": is_aligned})
         across, down = _tiling(config).group
         defines |= {"GROUP_X": across, "GROUP_Y": down}

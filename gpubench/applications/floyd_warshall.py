@@ -36,7 +36,7 @@ DTYPES = {32: np.uint32, 64: np.uint64}
 NO_PATH = {32: 2**31 - 1, 64: 2**63 - 1}
 LARGEST_EXACT = 2**53  # distances are returned as float64, which has an infinity
 HEAVIEST_EDGE = 20
-DEEPEST = 16
+DEEPEST = 16  # pivots staged at a time
 STAGED_BYTES = 4096  # of pivot rows at a time; local memory holds four times this
 # Edges and heap steps that the reference may spend, about two seconds' worth.
 REFERENCE_WORK = 150_000_000
@@ -176,13 +176,11 @@ class FloydWarshall(Tuned):
             lanes = math.gcd(config.block, 16)
             defines |= {"LANES": lanes, "DISTV": f"{scalar}{lanes}"}
         elif config.variant == "tuned":
-            defines |= {
-                "DIST4": f"{scalar}4",
-                "QUADS": _quads(config),
-                "DEPTH": _depth(config),
-                "LATE": 0, "SHARED_ROWS": 0,
-            }
-            if "ptx" in device.features and config.bits == 32 and _quads(config) == 2:
+            has_ptx = "ptx" in device.features
+            is_register_bound = has_ptx and config.bits == 32 and _quads(config) == 2
+            defines |= {"DIST4": f"{scalar}4", "QUADS": _quads(config), "DEPTH": _depth(config)}
+            defines |= {"USE_PTX": has_ptx, "SPLIT_ADDS": is_register_bound}
+            if is_register_bound:
                 options = ["-cl-nv-maxrregcount=128"]  # so that two groups share a multiprocessor
         source = kernel_source("floyd_warshall/common.cl", f"floyd_warshall/{name}.cl")
         return Program(source, defines, options)

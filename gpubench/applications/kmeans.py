@@ -13,6 +13,7 @@ from gpubench.applications.support.lloyd_rounds import (
     batch_buffers,
     centroids_by_round,
     chunks,
+    fitting_group,
     round_program,
 )
 from gpubench.applications.support.tuned import Tuned, shipped
@@ -140,7 +141,8 @@ class Kmeans(Tuned):
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         if config.variant == "tuned":
-            return shipped(self.name, device, n=config.n)
+            values = shipped(self.name, device, n=config.n)
+            return values | {"group_size": fitting_group(Config(config | values), device)}
         if device.kind == "cpu":
             return {"chunk": 128, "group_size": 32}
         return {"chunk": 128 if config.n > 500_000 else 32, "group_size": 128}

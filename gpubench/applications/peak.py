@@ -64,7 +64,11 @@ class Peak(Tuned):
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         if config.variant == "baseline":
             return {"group_size": 256, "chains": 1, "vector_width": 1, "unroll": 1}
-        return shipped(self.name, device)
+        if config.variant == "tuned":
+            return shipped(self.name, device)
+        if device.kind == "cpu":
+            return {"group_size": 1, "chains": 12, "vector_width": 16, "unroll": 1}
+        return {"group_size": 256, "chains": 16, "vector_width": 1, "unroll": 64}
 
     def objection(self, config: Config, device: Device) -> str | None:
         return width_objection(config.vector_width) or group_objection((config.group_size,), device)

@@ -8,19 +8,33 @@
 // polarisation and the forms are complemented and swapped. The 8 bins of a piece are then the
 // 128 bytes that both ldmatrix and wgmma take as a matrix.
 //
-// One of the *_products.cl files comes first, and supplies `detect`.
+// `detect` and `publish` come from warp_products.cl, warpgroup_products.cl or tiles.cl.
 
 #define GROUP (32 * WARPS)
-#define FETCHES ((STAGE / 2 + GROUP - 1) / GROUP)
-#define EACH_FETCH                                        \
-    UNROLLED for (int f = 0; f < FETCHES; f++)            \
-        if (STAGE / 2 % GROUP == 0 || item + f * GROUP < STAGE / 2)
+#define STAGES_IN_A_BIN (NACCUMULATE / SAMPLES)
 
-void stage(__local uint4 *staged, const uint4 *fetched, int item) {
+// Each bin of an octet has an eighth of the group, to fetch its RUN pieces of a stage.
+#define RUN (SAMPLES * PIECES)
+#define FETCHERS (GROUP / 8)
+#define FETCHES ((RUN + FETCHERS - 1) / FETCHERS)
+#define OWN_BIN ((uint)get_local_id(0) / FETCHERS)
+#define FETCHER ((uint)get_local_id(0) % FETCHERS)
+#define EACH_FETCH                             \
+    UNROLLED for (int f = 0; f < FETCHES; f++) \
+        if (RUN % FETCHERS == 0 || FETCHER + f * FETCHERS < RUN)
+
+// Bins past the last repeat it, since every lane must take part in a product.
+void fetch(uint4 *fetched, __global const uint4 *voltages, uint number, uint last_bin) {
+    size_t bin = min(number / STAGES_IN_A_BIN * 8 + OWN_BIN, last_bin);
+    voltages += bin * (NACCUMULATE * PIECES) + number % STAGES_IN_A_BIN * RUN;
+    EACH_FETCH fetched[f] = voltages[f * FETCHERS];
+}
+
+void stage(__local uint4 *staged, const uint4 *fetched) {
     EACH_FETCH {
         uint4 v = fetched[f];
-        uint along = (uint)item / 8 + f * GROUP / 8;
-        __local uint4 *to = staged + PLACE(along % PIECES, along / PIECES) + item % 8;
+        uint along = FETCHER + f * FETCHERS;
+        __local uint4 *to = staged + PLACE(along % PIECES, along / PIECES) + OWN_BIN;
         to[0] = (uint4)(complemented(v.x), complemented(v.y), complemented(v.z), complemented(v.w));
         to[8] = (uint4)(swapped(v.x), swapped(v.y), swapped(v.z), swapped(v.w));
     }
@@ -28,56 +42,54 @@ void stage(__local uint4 *staged, const uint4 *fetched, int item) {
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-// A lane's sums are of beams `beam` and `beam + 8`, in bins `bin` and `bin + 1`.
-void store(__global float *power, const float *sums, int beam, int bin, int nbeams, int nbins) {
-    UNROLLED for (int h = 0; h < 2; h++) {
-        __global float *out = power + (size_t)(beam + 8 * h) * nbins + bin;
-        if (beam + 8 * h >= nbeams || bin >= nbins) continue;
-        if ((nbins & 1) == 0) {
-            *(__global float2 *)out = (float2)(sums[2 * h], sums[2 * h + 1]);
-        } else {
-            out[0] = sums[2 * h];
-            if (bin + 1 < nbins) out[1] = sums[2 * h + 1];
-        }
+// A lane's sums are of two bins in every eighth beam; `beams` and `bins` are how many are left.
+void store(__global float *out, float sums[BEAMS][4], int beams, int bins, uint pitch) {
+    if (pitch % 2 == 0 && beams > 16 * BEAMS - 8 && bins > 0) {
+        UNROLLED for (int i = 0; i < 2 * BEAMS; i++)
+            *(__global float2 *)(out + (size_t)pitch * (8 * i)) =
+                (float2)(sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]);
+    } else {
+        UNROLLED for (int i = 0; i < 4 * BEAMS; i++)
+            if (i / 2 * 8 < beams && i % 2 < bins)
+                out[(size_t)pitch * (i / 2 * 8) + i % 2] = sums[i / 4][i % 4];
     }
 }
 
 __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
-void beamform(__global const uint4 *restrict voltages, __global const uint *restrict weights,
-              __global float *restrict power, int nbeams, int nbins) {
+void beamform(__global const uint4 *voltages, __global const uint *restrict weights,
+              __global float *power, int nbeams, int nbins) {
     __local uint4 staged[2 * STAGE] __attribute__((aligned(128)));
-    int item = get_local_id(0), part = item & 3;
-    int beam = get_global_id(0) / 32 * 16 * BEAMS + (item & 31) / 4;
-    int first_bin = get_group_id(1) * 8 * BINS, last_bin = min(first_bin + 8 * BINS, nbins) - 1;
+    int lane = get_local_id(0) % 32, part = lane % 4;
+    int beam = get_global_id(0) / 32 * 16 * BEAMS + lane / 4;
+    int first_bin = get_group_id(1) * 8 * BINS, bins = min(8 * BINS, nbins - first_bin);
     size_t channel = get_group_id(2);
-    voltages += channel * nbins * (NACCUMULATE * PIECES) + item / 8;
+    voltages += (channel * nbins + first_bin) * (NACCUMULATE * PIECES) + FETCHER;
     weights += channel * nbeams * (NPOL * WORDS);
-    power += channel * nbeams * nbins;
+    power += (channel * nbeams + beam) * nbins + first_bin + 2 * part;
 
-    // Beams and bins past the end repeat the last one, since every lane must take part.
-#define OCTET(bin) (voltages + (size_t)min((bin) + (item & 7), last_bin) * (NACCUMULATE * PIECES))
-    __global const uint4 *next = OCTET(first_bin);
     uint4 fetched[FETCHES];
-    EACH_FETCH fetched[f] = next[f * GROUP / 8];
+    fetch(fetched, voltages, 0, bins - 1);
     Tile tiles[BEAMS][NPOL];
     UNROLLED for (int b = 0; b < BEAMS; b++) UNROLLED for (int pol = 0; pol < NPOL; pol++) {
         size_t upper = min(beam + 16 * b, nbeams - 1), lower = min(beam + 16 * b + 8, nbeams - 1);
         tiles[b][pol] = load_tile(weights + (upper * NPOL + pol) * WORDS,
                                   weights + (lower * NPOL + pol) * WORDS, part);
     }
+    stage(staged, fetched);
+    fetch(fetched, voltages, 1, bins - 1);
 
-    int turn = 0;
-    for (int bin = first_bin; bin <= last_bin; bin += 8) {
+    uint number = 0;
+    for (int bin = 0; bin < bins; bin += 8) {
         float sums[BEAMS][4];
         UNROLLED for (int i = 0; i < 4 * BEAMS; i++) sums[i / 4][i % 4] = 0;
+        // The compiler would put off a fetch until it is needed, but not past the end of the loop.
+        // With `restrict`, it would move it above the fence in `publish`.
 #pragma unroll 1
-        for (int left = NACCUMULATE / SAMPLES; left > 0; left--, turn ^= STAGE) {
-            stage(staged + turn, fetched, item);
-            next = left > 1 ? next + SAMPLES * PIECES : OCTET(bin + 8);
-            EACH_FETCH fetched[f] = next[f * GROUP / 8];
-            detect(sums, tiles, staged + turn, item & 31);
+        for (int each = 0; each < STAGES_IN_A_BIN; each++, number++) {
+            detect(sums, tiles, staged + number % 2 * STAGE, lane);
+            stage(staged + (number + 1) % 2 * STAGE, fetched);
+            fetch(fetched, voltages, number + 2, bins - 1);
         }
-        UNROLLED for (int b = 0; b < BEAMS; b++)
-            store(power, sums[b], beam + 16 * b, bin + 2 * part, nbeams, nbins);
+        store(power + bin, sums, nbeams - beam, bins - bin - 2 * part, nbins);
     }
 }

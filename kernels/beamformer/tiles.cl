@@ -5,12 +5,12 @@
 
 #define STEPS (WORDS / 8)  // of 16 antennas, which is what one instruction takes
 #define PIECES (2 * STEPS * NPOL)
-#define PLACE(piece, sample) (((piece) * SAMPLES + (sample)) * 16)
+// In units of 16 bytes. A spare one after each piece spreads the stores over the banks.
+#define PLACE(piece, sample) ((piece) * (16 * SAMPLES + 1) + 16 * (sample))
 #define STAGE PLACE(PIECES, 0)
 
-// Floats near 1.5 x 2^23 are one apart, so adding an integer of up to 2^22 to the bits adds it to
-// the value. 128 antennas cannot give more.
-#define BIAS 12582912.0f
+// The float 1.5 x 2^23. Its neighbours are one apart, so adding an integer of up to 2^22 to its
+// bits adds it to the value. 128 antennas cannot give more.
 #define BIAS_BITS 0x4B400000
 
 #if USE_PTX
@@ -68,15 +68,16 @@ void publish(void) {}
 void detect(float sums[BEAMS][4], Tile tiles[BEAMS][NPOL], __local const uint4 *staged, int lane) {
     for (int cell = 0; cell < 4 * BEAMS; cell++)
         for (int each = 0; each < SAMPLES * NPOL; each++) {
-            int pol = each % NPOL, bin = lane % 4 * 2 + cell % 2, re = BIAS_BITS, im = BIAS_BITS;
+            int pol = each % NPOL, bin = lane % 4 * 2 + cell % 2, re = BIAS_BITS, im = 0, owed = 0;
             for (int i = 0; i < WORDS; i++) {
                 uint word = tiles[cell / 4][pol].beams[cell / 2 % 2][i];
                 int place = PLACE(2 * STEPS * pol + i / 4, each / NPOL) + bin;
                 __local const uint *v = (__local const uint *)(staged + place) + i % 4;
-                re = dot_bytes(word, v[0], add_imaginary_parts(word, re));
+                re = dot_bytes(word, v[0], re);
                 im = dot_bytes(word, v[32], im);
+                owed = add_imaginary_parts(word, owed);
             }
-            float x = as_float(re) - BIAS, y = as_float(im) - BIAS;
+            float x = as_float(re) - as_float(BIAS_BITS - owed), y = im;
             sums[cell / 4][cell % 4] += x * x + y * y;
         }
 }

@@ -17,9 +17,6 @@ void publish(void) {}
 
 void detect(float sums[BEAMS][4], Tile tiles[BEAMS][NPOL], __local const uint4 *staged, int lane) {
     uint own = local_address(staged + PLACE(lane / 8 % 2, 0) + lane / 16 * 8 + lane % 8);
-#if MODE == 3
-    long wide[BEAMS][4] = {0};
-#endif
     UNROLLED for (int each = 0; each < SAMPLES * NPOL; each++) {
         int pol = each / SAMPLES;
         uint v[STEPS][4];
@@ -27,28 +24,16 @@ void detect(float sums[BEAMS][4], Tile tiles[BEAMS][NPOL], __local const uint4 *
             load_matrices(v[step], own + 16 * PLACE(2 * (STEPS * pol + step), each % SAMPLES));
         UNROLLED for (int b = 0; b < BEAMS; b++) {
             const Tile *tile = &tiles[b][pol];
-            int re[4], im[4];
-            UNROLLED for (int i = 0; i < 4; i++) {
-                re[i] = MODE == 2 ? tile->owed[i / 2] : MODE == 4 ? tile->owed[i / 2] + BIAS_BITS : BIAS_BITS;
-                im[i] = MODE == 0 ? BIAS_BITS : 0;
-            }
+            int re[4] = {BIAS_BITS, BIAS_BITS, BIAS_BITS, BIAS_BITS}, im[4] = {0, 0, 0, 0};
             UNROLLED for (int step = 0; step < STEPS; step++) {
                 mma(re, tile->words[step], v[step][0], v[step][1]);
                 mma(im, tile->words[step], v[step][2], v[step][3]);
             }
             UNROLLED for (int i = 0; i < 4; i++) {
-                float x = MODE == 2 ? (float)re[i] : MODE == 4 ? as_float(re[i]) - BIAS : as_float(re[i]) - as_float(BIAS_BITS - tile->owed[i / 2]);
-                float y = MODE == 0 ? as_float(im[i]) - BIAS : (float)im[i];
-#if MODE == 3
-                asm("mad.wide.s32 %0, %1, %1, %0;" : "+l"(wide[b][i]) : "r"(im[i]));
-                sums[b][i] = fma(x, x, sums[b][i]);
-#else
+                // One subtraction converts the real part and pays what it is owed.
+                float x = as_float(re[i]) - as_float(BIAS_BITS - tile->owed[i / 2]), y = im[i];
                 sums[b][i] = fma(x, x, fma(y, y, sums[b][i]));
-#endif
             }
         }
     }
-#if MODE == 3
-    UNROLLED for (int i = 0; i < 4 * BEAMS; i++) sums[i / 4][i % 4] += (float)wide[i / 4][i % 4];
-#endif
 }

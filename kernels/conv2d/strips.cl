@@ -46,7 +46,6 @@ void conv2d(__global float *restrict filtered, __global const float *restrict im
             __global const float *restrict weights, int rows, int width) {
     int top = get_group_id(1) * (STRIPS * STRIP_ROWS), left = get_group_id(0) * 128;
     int lane = get_local_id(0), first = get_local_id(1) * STRIP_ROWS;
-#if !DIRECT
     __local float4 staged[STAGED];
     uint item = get_local_id(1) * 32 + lane;
     float4 fetched[FETCHES];
@@ -57,30 +56,19 @@ void conv2d(__global float *restrict filtered, __global const float *restrict im
     }
     UNROLLED for (int f = 0; f < FETCHES; f++)
         if ((f + 1) * ITEMS <= STAGED || item + f * ITEMS < STAGED) staged[item + f * ITEMS] = fetched[f];
-#endif
     float filter[SIZE * SIZE];
     UNROLLED for (int tap = 0; tap < SIZE * SIZE / 4; tap++)
         vstore4(((__global const float4 *)weights)[tap], tap, filter);
     filter[SIZE * SIZE - 1] = weights[SIZE * SIZE - 1];  // an odd square is 1 over a multiple of 4
-#if !DIRECT
     barrier(CLK_LOCAL_MEM_FENCE);
-#endif
     int row = top + first, column = left + 4 * lane;
     if (column >= width) return;
-#if DIRECT == 2
-    UNROLLED for (int y = 2; y < STRIP_ROWS + 2 * HALO; y++)
-        if (is_within(row + y - HALO, rows)) asm volatile("prefetch.global.L2 [%0];" :: "l"(image + ((row + y - HALO) * width + column)));
-#endif
 
     float sums[STRIP_ROWS][4] = {{0.0f}};
     UNROLLED for (int y = 0; y < STRIP_ROWS + 2 * HALO; y++) {
         float window[4 + 8 * MARGIN];
         UNROLLED for (int q = 0; q <= 2 * MARGIN; q++)
-#if DIRECT
-            vstore4(load_quad(image, row + y - HALO, column + 4 * (q - MARGIN), rows, width), q, window);
-#else
             vstore4(staged[(first + y) * PITCH + lane + q], q, window);
-#endif
         UNROLLED for (int i = 0; i < SIZE; i++) {
             if (y - i < 0 || y - i >= STRIP_ROWS) continue;
             UNROLLED for (int j = 0; j < SIZE; j++) UNROLLED for (int x = 0; x < 4; x++)

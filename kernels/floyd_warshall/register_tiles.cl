@@ -43,8 +43,8 @@ void relax(quad best[ROWS][QUADS], __local const quad *pivot, int x, int y) {
 }
 
 // The same for two pivots. Hopper adds and takes a minimum in one instruction, or a minimum of
-// three, on a unit of half rate. Its multiplier is another unit, so SHARED_ROWS rows add there, by
-// multiplying with a 1 that the compiler cannot see.
+// three, on a unit of half rate. Its multiplier is another unit, so with SPLIT_ADDS every other row
+// adds there, by multiplying with a 1 that the compiler cannot see.
 void relax_twice(quad best[ROWS][QUADS], __local const quad *pivots, int x, int y) {
     dist one = get_num_groups(2);
     quad to[2][QUADS], from[2][QUADS];
@@ -54,7 +54,7 @@ void relax_twice(quad best[ROWS][QUADS], __local const quad *pivots, int x, int 
     }
     EACH_CELL {
         dist first = lane(to[0][r / 4], r % 4), second = lane(to[1][r / 4], r % 4);
-        dist factor = r * SHARED_ROWS % 8 < SHARED_ROWS ? one : 1;
+        dist factor = SPLIT_ADDS && r % 2 == 0 ? one : 1;
         best[r][q] = min(min(best[r][q], from[0][q] * factor + first), from[1][q] * factor + second);
     }
 }
@@ -116,16 +116,13 @@ void update(__global dist *d, int n, int pivot, int2 position, bool closes, __lo
     int x = get_local_id(0), y = get_local_id(1);
     __global dist *tile = TILE(d, n, position.x, position.y);
     quad best[ROWS][QUADS];
-#if LATE
+    // The tile's own cells join at the end, so that the work need not wait for them.
     EACH_CELL best[r][q] = (quad)((dist)-1);
-    if (x % 8 == 0) EACH_CELL asm volatile("prefetch.global.L2 [%0];" :: "l"(&OWN(tile)));
-#else
-    EACH_CELL best[r][q] = OWN(tile);
+#if USE_PTX
+    if (x % 8 == 0) EACH_CELL asm volatile("prefetch.global.L2 [%0];" ::"l"(&OWN(tile)));
 #endif
     min_plus(best, TILE(d, n, position.x, pivot), TILE(d, n, pivot, position.y), n, staged, x, y);
-#if LATE
     EACH_CELL best[r][q] = min(best[r][q], OWN(tile));
-#endif
     if (closes) {
         barrier(CLK_LOCAL_MEM_FENCE);
         close_tile(best, staged, x, y);

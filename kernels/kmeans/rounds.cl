@@ -35,12 +35,7 @@ int next_task(volatile __global int *progress, bool has_finished_one, int parts,
     int round = ticket / tasks, before = round * tasks + (ticket % tasks < parts ? 0 : parts);
     if (round >= rounds) return -1;
     int done = progress[DONE];
-    for (int polls = 0; done < before && polls < MOST_POLLS; polls++) {
-#if NAP
-        asm volatile("nanosleep.u32 %0;" : : "r"(NAP));
-#endif
-        done = progress[DONE];
-    }
+    for (int polls = 0; done < before && polls < MOST_POLLS; polls++) done = progress[DONE];
     device_fence();
     if (done < before) atomic_xchg(progress + GAVE_UP, 1);
     if (done >= before && done < STOP && progress[MOVED] >= round) return ticket;

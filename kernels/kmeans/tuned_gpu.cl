@@ -26,7 +26,7 @@
 typedef struct {
     float4 tile[GROUP_SIZE * ((PITCH + 3) / 4)];
     float4 centroids[CLUSTERS][QUADS];
-    int4 labels[GROUP_SIZE / 4];
+    int4 rows[GROUP_SIZE / 4];  // where in `sums` each point belongs
     float sums[WARPS][(CLUSTERS + 1) * COLUMNS];  // the last row takes what is past the end
 } Room;
 
@@ -63,7 +63,7 @@ int nearest_centroid(__local const Room *room) {
     for (int f = 0; f < FEATURES; f++) point[f] = staged[f];
     int nearest = 0;
     float least = INFINITY;
-#pragma unroll CLUSTER_UNROLL
+#pragma unroll 1
     for (int cluster = 0; cluster < CLUSTERS; cluster++) {
         float centroid[4 * QUADS], squared = 0.0f;
 #pragma unroll
@@ -84,33 +84,17 @@ void add_points(__local Room *room) {
     __local const float *tile = (__local const float *)room->tile + 32 * warp * PITCH;
     for (int column = get_local_id(0) % 32; column < COLUMNS; column += 32) {
         __local float *sums = room->sums[warp] + column;
-#if IN_REGISTERS
-        float held[CLUSTERS];
-#pragma unroll
-        for (int c = 0; c < CLUSTERS; c++) held[c] = sums[c * COLUMNS];
-#endif
-#pragma unroll ADD_UNROLL
+#pragma unroll 2
         for (int q = 0; q < 8; q++) {
-            int labels[4];
+            int rows[4];
             float values[4];
-            vstore4(room->labels[8 * warp + q], 0, labels);
+            vstore4(room->rows[8 * warp + q], 0, rows);
 #pragma unroll
             for (int k = 0; k < 4; k++)
                 values[k] = column < FEATURES ? tile[(4 * q + k) * PITCH + column] : 1.0f;
 #pragma unroll
-            for (int k = 0; k < 4; k++) {
-#if IN_REGISTERS
-#pragma unroll
-                for (int c = 0; c < CLUSTERS; c++) if (labels[k] >> c & 1) held[c] += values[k];
-#else
-                sums[labels[k]] += values[k];
-#endif
-            }
+            for (int k = 0; k < 4; k++) sums[rows[k]] += values[k];
         }
-#if IN_REGISTERS
-#pragma unroll
-        for (int c = 0; c < CLUSTERS; c++) sums[c * COLUMNS] = held[c];
-#endif
     }
 }
 
@@ -123,19 +107,11 @@ void sum_part(__local Room *room, __global const float *points, SHARED const flo
     int end = min(n, (part + 1) * WARPS * chunk);
     for (int first = part * WARPS * chunk; first < end; first += GROUP_SIZE) {
         int count = end - first;
-#if AHEAD
-        if (item < GROUP_SIZE * FEATURES / 32 && count >= 2 * GROUP_SIZE)
-            asm volatile("prefetch.global.L2 [%0];" : : "l"(points + (size_t)(first + GROUP_SIZE) * FEATURES + 32 * item));
-#endif
         stage_points(room, points + (size_t)first * FEATURES, count);
         barrier(CLK_LOCAL_MEM_FENCE);
         int nearest = nearest_centroid(room);
         if (item < count) labels[first + item] = nearest;
-#if IN_REGISTERS
-        ((__local int *)room->labels)[item] = item < count ? 1 << nearest : 0;
-#else
-        ((__local int *)room->labels)[item] = (item < count ? nearest : CLUSTERS) * COLUMNS;
-#endif
+        ((__local int *)room->rows)[item] = (item < count ? nearest : CLUSTERS) * COLUMNS;
         barrier(CLK_LOCAL_MEM_FENCE);
         add_points(room);
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -20,10 +20,10 @@ FEATURES = {"dp4a": "dp4a", "tensor": "mma_int8"}
 ANTENNA_STEPS = {"dp4a": 8, "tensor": 16}
 # Antennas times polarisations, beyond which the weights are far too many for registers.
 MOST_IN_REGISTERS = 1024
-MOST_STAGED_ANTENNAS = 128  # see BIAS in tiles.cl
-MOST_STAGED = 512  # antennas times polarisations times samples: two stages then take 32 KiB
+MOST_STAGED_ANTENNAS = 128  # see BIAS_BITS in tiles.cl
+MOST_STAGED = 512  # antennas times polarisations times samples: two stages then take about 32 KiB
 WGMMA_SAMPLES = 4
-WGMMA_WARPS = (4, 8, 12, 16)  # whole warpgroups, with registers enough for two products
+WGMMA_WARPS = (4, 8, 12, 16)  # whole warpgroups, with registers enough for a product
 HOPPERS = ("H100", "H200")
 
 
@@ -61,7 +61,7 @@ def program(config: Config, device: Device) -> Program:
     if samples := staged_samples(config):
         products = "warpgroup_products" if config.instruction == "wgmma" else "warp_products"
         names = ["packed", "tiles", *[products] * defines["USE_PTX"], "staged"]
-        defines |= {"SAMPLES": samples, "MODE": 1, "AHEAD": 1}
+        defines["SAMPLES"] = samples
         options = ["--gpu-architecture=sm_90a"] * (config.instruction == "wgmma")
     return Program(kernel_source(*(f"beamformer/{name}.cl" for name in names)), defines, options)
 

@@ -45,6 +45,13 @@ def choose_path(config: Config, device: Device) -> Path:
     return Path.RESIDENT if "ptx" in device.features and _batch(config) > 1 else Path.TILED
 
 
+def fitting_group(config: Config, device: Device) -> int:
+    """`group_size`, or the largest below it with which a GPU's one pass fits local memory."""
+    sizes = (config.group_size >> halvings for halvings in range(config.group_size.bit_length()))
+    fitting = (size for size in sizes if _can_tile(Config(config, group_size=size), device))
+    return next(fitting, config.group_size)
+
+
 def round_program(config: Config, device: Device) -> Program:
     path, defines = choose_path(config, device), {"GROUP_SIZE": config.group_size}
     if path is not Path.PLAIN:
@@ -53,7 +60,6 @@ def round_program(config: Config, device: Device) -> Program:
         defines["VECTOR_WIDTH"] = CPU_LANES if config.features >= CPU_LANES else 1
     elif path is not Path.PLAIN:
         defines |= {"RESIDENT": path is Path.RESIDENT, "USE_PTX": "ptx" in device.features}
-        defines |= {"CLUSTER_UNROLL": 1, "ADD_UNROLL": 2, "IN_REGISTERS": 0, "NAP": 0, "AHEAD": 0}
     return Program(kernel_source(*path.value), defines)
 
 
