@@ -143,7 +143,7 @@ class Dwt(Tuned):
             "BAND": band,
             "BAND4": f"{band}4",
         }
-        return Program(kernel_source("dwt/tuned.cl"), defines)
+        return Program(kernel_source("support/inlined.cl", "dwt/tuned.cl"), defines)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
         planes = np.empty((config.channels, config.rows, config.cols), np.int32)

@@ -107,11 +107,12 @@ class Fft(Tuned):
     def program(self, config: Config, device: Device) -> Program:
         if config.variant == "baseline" or config.n <= POINTS:
             return Program(kernel_source("fft/baseline.cl"))
+        shared = ("support/inlined.cl", "fft/butterflies.cl")
         if self._in_lanes(config, device):
-            return Program(kernel_source("fft/butterflies.cl", "fft/lanes.cl"), {"REAL": "float8"})
+            return Program(kernel_source(*shared, "fft/lanes.cl"), {"REAL": "float8"})
         defines = {f"BITS_{i}": bits for i, bits in enumerate(self._passes(config), 1)}
         return Program(
-            kernel_source("fft/butterflies.cl", "fft/tiles.cl"),
+            kernel_source(*shared, "fft/tiles.cl"),
             {"REAL": "float", "GROUP_SIZE": _tile_group(config), **defines},
         )
 

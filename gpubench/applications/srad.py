@@ -140,7 +140,7 @@ class Srad(Tuned):
             "STRIP_ROWS": config.strip_rows,
             "ALIGNED": config.cols % WIDTH == 0,
         }
-        return Program(kernel_source("srad/tuned.cl"), defines)
+        return Program(kernel_source("support/inlined.cl", "srad/tuned.cl"), defines)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
         image = inputs["image"]
