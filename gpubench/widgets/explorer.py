@@ -13,8 +13,8 @@ from gpubench.engine.metrics import metric_sets
 from gpubench.model.errors import GpubenchError
 from gpubench.model.protocol import Protocol
 from gpubench.plot.scaling import scaling
-from gpubench.widgets.cluster_picker import ClusterPicker
-from gpubench.widgets.fields import Choices, DevicePicker, ParameterFields
+from gpubench.widgets.device_picker import DevicePicker
+from gpubench.widgets.fields import Choices, ParameterFields
 from gpubench.widgets.metric_picker import MetricPicker
 from gpubench.widgets.offers import Code, Offer, call_text, executor_code, offers
 from gpubench.widgets.rows import rows_html
@@ -89,10 +89,7 @@ class Explorer(w.VBox):
         dwarfs = sorted({offer.app.dwarf for offer in self._offers.values()} - {""})
         self._dwarf = w.Dropdown(options=[ANY_DWARF, *dwarfs, EVERY_DWARF], layout=WIDE)
         self._about, self._code = w.HTML(), w.HTML()
-        if self._executor is None:
-            self._devices = DevicePicker(self._refresh)
-        else:
-            self._devices = ClusterPicker(self._refresh, self._executor)
+        self._devices = DevicePicker(self._refresh, self._executor)
         self._sizes, self._variants = Choices(self._refresh), Choices(self._refresh)
         self._parameters = ParameterFields(self._refresh)
         self._metrics = MetricPicker(self._refresh, [o.app for o in self._offers.values()])

@@ -1,16 +1,12 @@
 """The controls that describe a run."""
 
 import ast
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import ipywidgets as w
 import numpy as np
 
-from gpubench.api.catalogue import device_problem, devices
-from gpubench.engine.discovery import no_device_advice
-from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
 from gpubench.model.parameter import Parameter
 from gpubench.widgets.style import block
@@ -65,37 +61,6 @@ class Choices(w.VBox):
             self._notes.value = f"<details>{summary}{notes}</details>"
         else:
             self._notes.value = "".join(block(why, "note") for why in whys)
-
-
-class DevicePicker(Choices):
-    """Each device is tried in the background, and disabled with advice if it cannot run."""
-
-    def __init__(self, on_change: Callable[[], None]) -> None:
-        super().__init__(on_change, stacked=True)
-        try:
-            self._devices, advice = list(devices()), no_device_advice()
-        except GpubenchError as error:
-            self._devices, advice = [], str(error)
-        hints = {d.name: f"{d.id}: {d.kind}, {d.driver}" for d in self._devices}
-        self.offer(hints, chosen=list(hints)[:1])
-        if not hints:
-            self._notes.value = block(advice, "error")
-        self.why_none = "Pick at least one device." if hints else advice
-        self.checker = threading.Thread(target=self._check, daemon=True)
-
-    @property
-    def chosen_devices(self) -> list[Device]:
-        return [device for device in self._devices if device.name in self.chosen]
-
-    def _check(self) -> None:
-        reasons = {}
-        for device in self._devices:
-            if problem := device_problem(device):
-                reasons[device.name] = problem
-                self.disable(reasons)
-                working = [d.name for d in self._devices if d.name not in reasons]
-                self.chosen = self.chosen or working[:1]
-                self._on_change()
 
 
 class ParameterFields(w.VBox):

@@ -1,6 +1,5 @@
 """Choose, search and see the winner."""
 
-import dataclasses
 from typing import Any
 
 import ipywidgets as w
@@ -16,8 +15,7 @@ from gpubench.plot.heatmap import heatmap
 from gpubench.plot.importance import importance
 from gpubench.plot.pareto import pareto
 from gpubench.widgets.bookmark import Bookmark
-from gpubench.widgets.cluster_picker import ClusterPicker
-from gpubench.widgets.offers import call_text, executor_code, offers
+from gpubench.widgets.offers import offers
 from gpubench.widgets.rows import rows_html
 from gpubench.widgets.runner import Observer, Runner
 from gpubench.widgets.style import calls_html, classed, frame
@@ -43,13 +41,11 @@ class Tuner(w.VBox):
     """
 
     def __init__(self, apps: Any = None, *, executor: Any = None) -> None:
-        self._offers, self._executor = offers(apps), executor
+        self._offers = offers(apps)
         self._call: Call | None = None
         self._bookmark = Bookmark()
         first = next(iter(self._offers)) if apps else FIRST_APP
-        self._form = TuningForm(self._offers, first, self._show_calls)
-        if executor is not None:
-            self._offer_the_cluster()
+        self._form = TuningForm(self._offers, first, self._show_calls, executor)
         runner = self._runner = Runner(
             self._start, self._draw, self._tabulate, INVITATION, resume=self._search
         )
@@ -75,27 +71,15 @@ class Tuner(w.VBox):
         """The workloads on offer, by name."""
         return {name: offer.workload for name, offer in self._offers.items()}
 
-    def _offer_the_cluster(self) -> None:
-        form, picker = self._form, ClusterPicker(self._show_calls, self._executor)
-        form.widgets[form.widgets.index(form.devices)] = picker
-        form.devices.close()
-        form.devices = picker
-
-    def _next_call(self) -> Call:
-        call, code = self._form.call(), self._offers[self._form.app.value].code("tuner")
-        text = call_text("tune", code, call.params, call.keywords | executor_code(self._executor))
-        keywords = call.keywords | {"executor": self._executor}
-        return dataclasses.replace(call, keywords=keywords, text=text)
-
     def _show_calls(self) -> None:
         try:
-            upcoming = self._next_call().text
+            upcoming = self._form.call().text
         except GpubenchError as error:
             upcoming = f"# {error}"
         self._code.value = calls_html(self._call.text if self._call else "", upcoming)
 
     def _start(self, observer: Observer) -> Job:
-        call, bookmark = self._next_call(), Bookmark()
+        call, bookmark = self._form.call(), Bookmark()
         job = _launch(call, bookmark, observer)
         self._call, self._bookmark = call, bookmark
         options = [*PLOTS, *[PARETO] * (len(call.objectives) == 2)]

@@ -13,8 +13,9 @@ from gpubench.model.errors import GpubenchError
 from gpubench.model.parameter import Parameter
 from gpubench.model.workload import DEFAULT_SIZE
 from gpubench.search.registry import STRATEGIES
-from gpubench.widgets.fields import Choices, DevicePicker, ParameterFields, literal, row_style
-from gpubench.widgets.offers import Offer, call_text
+from gpubench.widgets.device_picker import DevicePicker
+from gpubench.widgets.fields import Choices, ParameterFields, literal, row_style
+from gpubench.widgets.offers import Offer, call_text, executor_code
 from gpubench.widgets.style import Section, block, heading
 
 FIRST_BUDGET = "40"
@@ -40,10 +41,13 @@ class Call:
 class TuningForm:
     """`widgets` is the column to show; `on_change` is called after every edit."""
 
-    def __init__(self, offers: Mapping[str, Offer], first: str, on_change: Callable[[], None]):
+    def __init__(
+        self, offers: Mapping[str, Offer], first: str, on_change: Callable[[], None], executor: Any
+    ) -> None:
+        self._executor = executor
         self._offers, self._on_change, self._ready = offers, on_change, False
         self.app = w.Dropdown(options=list(offers), value=first, layout={"width": "auto"})
-        self.devices = DevicePicker(self._changed)
+        self.devices = DevicePicker(self._changed, executor)
         self.sizes, self.variants = Choices(self._changed), Choices(self._variants_changed)
         self.problem, self.tuning = ParameterFields(self._changed), ParameterFields(self._changed)
         self.macro = w.Text(
@@ -149,8 +153,9 @@ class TuningForm:
             "seed": literal(self.seed.value.strip() or "0"),
             "device": _one_or_all(devices),
         }
-        text = call_text("tune", offer.code("tuner"), params, keywords)
-        return Call(offer.workload, params, keywords, text)
+        shown = keywords | executor_code(self._executor)
+        text = call_text("tune", offer.code("tuner"), params, shown)
+        return Call(offer.workload, params, keywords | {"executor": self._executor}, text)
 
 
 def _one_or_all(names: list[str]) -> str | list[str]:
