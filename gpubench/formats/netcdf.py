@@ -4,13 +4,16 @@ What netCDF cannot hold exactly (None, booleans and dicts among attributes, mixe
 names) is described in one JSON attribute.
 """
 
+import io
 import json
 import os
 import re
 from typing import Any
 
+import h5netcdf
 import numpy as np
 import xarray as xr
+from xarray.backends import H5NetCDFStore
 
 from gpubench.model.atomic import write_whole
 from gpubench.model.errors import GpubenchError
@@ -40,9 +43,17 @@ def write_netcdf(ds: xr.Dataset, path: str | os.PathLike[str]) -> None:
     manifest = json.dumps(_tagged({"attrs": ds.attrs, "variables": described}))
     file = xr.Dataset(stored, attrs={VERSION_KEY: FORMAT_VERSION, MANIFEST_KEY: manifest})
     file = file.set_coords([aliases[name] for name in ds.coords])
-    encoding = {name: _encoding(variable) for name, variable in stored.items()}
-    # Built in memory: HDF5 does not survive a full disk, and Python's own write does.
-    write_whole(path, file.to_netcdf(engine="h5netcdf", encoding=encoding))
+    write_whole(path, _in_memory(file))
+
+
+def _in_memory(file: xr.Dataset) -> memoryview:
+    """HDF5 does not survive a full disk, and Python's own write does."""
+    buffer = io.BytesIO()
+    encoding = {name: _encoding(variable) for name, variable in file.variables.items()}
+    # Beside a Dask client, `to_netcdf` asks its scheduler to lock the buffer, which fails.
+    with h5netcdf.File(buffer, "w") as opened:
+        file.dump_to_store(H5NetCDFStore(opened, mode="w", lock=False), encoding=encoding)
+    return buffer.getbuffer()
 
 
 def _encoding(variable: xr.Variable) -> dict[str, Any]:
