@@ -12,7 +12,9 @@ DRIVER_PREFIXES = ("POCL_", "OCL_", "OPENCL_", "PYOPENCL_", "CUDA_", "GPU_", "RO
 POOL_PREFIXES = ("OMP_", "GOMP_", "KMP_", "OPENBLAS_", "MKL_", "NUMBA_")
 # Dask sets these for its workers: one thread to a pool, and a heap that is trimmed eagerly.
 CLIENTS_PREFIXES = (*POOL_PREFIXES, *POOL_VARIABLES, "MALLOC_")
-DASKS_TRIM_THRESHOLD = "65536"
+# A `LocalCluster` leaves this in the process that made it too. Under it, numpy's temporaries are
+# mapped afresh at each call, which can add half to a function's time.
+DASKS_TRIMMING = ("MALLOC_TRIM_THRESHOLD_", "65536")
 
 # In a Dask worker, the client's values of those, so that a function runs as it would there.
 from_the_client: ContextVar[Mapping[str, str] | None] = ContextVar("client", default=None)
@@ -26,7 +28,9 @@ def surroundings() -> tuple[dict[str, str], str]:
     inherited = dict(os.environ)
     if (imposed := from_the_client.get()) is not None:
         inherited = {n: v for n, v in inherited.items() if not _is_the_clients(n)} | dict(imposed)
-    return inherited | own, os.path.realpath(".")
+    return dict(
+        pair for pair in inherited.items() if pair != DASKS_TRIMMING
+    ) | own, os.path.realpath(".")
 
 
 def _is_the_clients(name: str) -> bool:
@@ -34,8 +38,8 @@ def _is_the_clients(name: str) -> bool:
 
 
 def dasks_settings() -> list[str]:
-    """Those that a `LocalCluster` leaves in the process that made it, if it seems to have."""
-    if os.environ.get("MALLOC_TRIM_THRESHOLD_") != DASKS_TRIM_THRESHOLD:
+    """The limits that a `LocalCluster` seems to have left here. They could be the user's own."""
+    if DASKS_TRIMMING not in os.environ.items():
         return []
     return [f"{name}=1" for name in POOL_VARIABLES if os.environ.get(name) == "1"]
 

@@ -92,7 +92,7 @@ class Request:
 
     def _doubts_about_dask(self) -> list[str]:
         are_affected = (e.workload.hosted and not e.workload.scales for e in self.entries)
-        if not (self.cluster and any(are_affected) and (settings := dasks_settings())):
+        if not (any(are_affected) and (settings := dasks_settings())):
             return []
         return [
             f"Starting a local Dask cluster has set {', '.join(settings)} in this process, and "
