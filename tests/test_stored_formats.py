@@ -11,7 +11,7 @@ import gpubench as gb
 from gpubench.engine import keys
 from gpubench.engine.journal import Journal
 from gpubench.engine.request import read_request
-from gpubench.engine.session import prepare
+from gpubench.engine.supervisor import prepare
 from gpubench.measure.link import Task
 
 FIXTURES = Path(__file__).parent / "fixtures"

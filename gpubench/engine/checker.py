@@ -9,7 +9,7 @@ from pathlib import Path
 from gpubench.engine import check_log, limits
 from gpubench.engine.check_report import CheckReport
 from gpubench.engine.environment import surroundings
-from gpubench.engine.session import prepare
+from gpubench.engine.supervisor import prepare
 from gpubench.measure import once
 from gpubench.measure.link import Task
 from gpubench.measure.probes import oclgrind

@@ -114,20 +114,21 @@ class Cluster:
 
     def _by_model(self) -> list[ClusterDevice]:
         """GPUs first, and of those the model of which there are most."""
-        found: dict[Model, dict[tuple[str, str], tuple[Host, Device]]] = {}
-        for host in sorted(self.hosts.values(), key=lambda host: host.name):
+        found: dict[Model, dict[tuple[str, str], tuple[str, Device]]] = {}
+        for address, host in sorted(self.hosts.items(), key=lambda pair: (pair[1].name, pair[0])):
             for device, model in host.devices.items():
-                found.setdefault(model, {})[host.machine, device.physical] = host, device
+                found.setdefault(model, {})[host.machine, device.physical] = address, device
         models = sorted(found, key=lambda model: (model.kind != "gpu", -len(found[model])))
         firsts = {model: next(iter(found[model].values())) for model in models}
         ids, labels = Counter(device.id for _, device in firsts.values()), labels_of(models)
         devices: list[ClusterDevice] = []
-        for model, (host, device) in firsts.items():
+        for model, (address, device) in firsts.items():
             own: dict[str, Any] = {
                 "id": device.id if ids[device.id] == 1 else f"{device.id}/{len(devices)}",
                 "name": labels[model],
-                "physical": f"{host.machine}/{device.physical}",
-                "hosts": tuple(each.name for each, _ in found[model].values()),
+                # Models that agree in this are timed together, which takes one worker with both.
+                "physical": f"{address}/{device.physical}",
+                "hosts": tuple(self.hosts[each].name for each, _ in found[model].values()),
                 "ask": functools.partial(self._ask, model),
             }
             devices.append(ClusterDevice(**vars(device) | own, model=model))

@@ -11,7 +11,7 @@ from gpubench.engine.exclusion import CPU
 from gpubench.engine.models import ClusterDevice
 from gpubench.engine.outpost import Depot, Outpost
 from gpubench.engine.remote import RemoteSupervisor
-from gpubench.engine.sites import Site
+from gpubench.engine.sites import Key, Site
 from gpubench.engine.survey import Host
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
@@ -20,7 +20,7 @@ WATCH_SECONDS = 0.5
 
 
 class ClusterSites:
-    """See `Sites`. However many workers see a device, one serves it, until that one is lost."""
+    """See `Sites`. Of the workers that see a device alike, one serves it, until it is lost."""
 
     is_cluster = True
 
@@ -31,7 +31,7 @@ class ClusterSites:
         self._machine = survey.machine()
         self._outposts: dict[str, Outpost] = {}
         self._depots = defaultdict[str, Depot](Depot)
-        self._served: dict[tuple[str, str], tuple[Site, Outpost]] = {}
+        self._served: dict[Key, tuple[Site, Outpost]] = {}
         self._failure: GpubenchError | None = None
         self._closed = threading.Event()
         self._assign()
@@ -65,9 +65,11 @@ class ClusterSites:
         hosts = sorted(self._cluster.hosts.items(), key=lambda pair: pair[0] not in self._outposts)
         for address, host in hosts:
             for physical, devices in self._wanted_on(host).items():
-                if (key := (host.machine, physical)) not in served:
+                place, labels = (host.machine, physical), devices.keys()
+                if not any(key[:2] == place and key[2] >= labels for key in served):
                     outpost = self._outpost(address, host)
-                    served[key] = self._site(host, physical, devices, outpost), outpost
+                    site = self._site(host, physical, devices, outpost)
+                    served[site.key] = site, outpost
         self._served = served
 
     def _wanted_on(self, host: Host) -> dict[str, dict[str, Device]]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from gpubench.engine import limits
 from gpubench.engine.journal import Journal
 from gpubench.engine.session import Begun, Ledger, Session
-from gpubench.engine.sites import Lost, Site, Sites, Unfit
+from gpubench.engine.sites import Key, Lost, Site, Sites, Unfit
 from gpubench.model.errors import GpubenchError
 from gpubench.model.record import Point, Record
 from gpubench.model.units import readable
@@ -24,7 +24,6 @@ POLL_SECONDS = 0.2
 PATIENCE_SECONDS = 600.0
 
 Chore = Callable[[Session], None]
-Key = tuple[str, str]
 
 
 class Line(NamedTuple):
@@ -67,7 +66,8 @@ class Fleet:
 
     def cards_beside(self, site: Site) -> int:
         """How many cards share its host's cores, itself included."""
-        return sum(not other.is_cpu for other in self._neighbours(site, self._present)) + 1
+        cards = {s.physical for s in self._neighbours(site, self._present) if not s.is_cpu}
+        return len(cards | {site.physical})
 
     def site_of(self, point: Point, record: Record) -> Site | None:
         """The one that measured a record, if it is still there."""
@@ -154,7 +154,7 @@ class Fleet:
 
     def _fit_together(self, sites: Collection[Site]) -> bool:
         """Of one host. Its CPU is timed alone, since a card's worker needs cores too."""
-        if any(site.is_cpu for site in sites):
+        if any(site.is_cpu for site in sites) or len({s.physical for s in sites}) < len(sites):
             return False
         # Without an address to go by, two drivers' cards may be one and the same.
         if len({driver for site in sites for driver in site.drivers_without_address}) > 1:

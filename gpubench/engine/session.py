@@ -29,8 +29,6 @@ from gpubench.model.record import Point, Record
 from gpubench.model.status import PointError, Status
 from gpubench.model.workload import Workload
 
-__all__ = ["Begun", "Ledger", "Session", "prepare"]
-
 COOLING_SECONDS = 1.0
 
 T = TypeVar("T")

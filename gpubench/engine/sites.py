@@ -26,6 +26,7 @@ DEVICE_ID, DRIVER = "device_id", "driver"
 # How `Device.physical` begins where it is a PCI address, on which all drivers agree.
 ADDRESSED = "pci-"
 
+Key = tuple[str, str, frozenset[str]]  # a machine, a physical device there, and the labels served
 Origin = tuple[str, str]  # a host, and a device's id there
 
 
@@ -61,9 +62,10 @@ class Site:
     tag: str = ""
     _seen: dict[tuple[Workload, str], Device] = field(default_factory=dict, repr=False)
 
-    @property
-    def key(self) -> tuple[str, str]:
-        return self.machine, self.physical
+    @functools.cached_property
+    def key(self) -> Key:
+        """Two Dask workers may show one device as two models, and each is then a site."""
+        return self.machine, self.physical, frozenset(self.devices)
 
     @property
     def is_cpu(self) -> bool:

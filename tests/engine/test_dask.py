@@ -170,6 +170,22 @@ def test_stop_ends_an_endless_kernel_on_its_host(two_hosts):
     until(lambda: not spinning.is_running(), 20)
 
 
+def test_results_are_saved_and_loaded_beside_a_default_client(client, tmp_path):
+    ds = gb.load(Path(__file__).parents[1] / "fixtures/results_1.nc")
+    with type(client)(client.scheduler.address):
+        gb.save(ds, tmp_path / "results.nc")
+        assert gb.load(tmp_path / "results.nc").identical(ds)
+
+
+def test_what_a_local_cluster_leaves_in_the_client_is_dropped_or_warned_of(client, monkeypatch):
+    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "65536")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    trims = gb.Function(lambda: int("MALLOC_TRIM_THRESHOLD_" in os.environ), reference=lambda: 0)
+    for executor in (None, client):
+        with pytest.warns(gb.GpubenchWarning, match="Dask cluster has set OMP_NUM_THREADS=1"):
+            assert gb.run(trims, protocol=QUICK, executor=executor).verified.all()
+
+
 def test_a_host_with_other_files_is_refused(client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("mine.h").write_text("#define MINE 1\n")
@@ -224,6 +240,21 @@ def test_a_lost_workers_points_go_to_a_late_one_of_the_same_model(empty, tmp_pat
         with pytest.raises(gb.GpubenchError, match="No worker has had Ace for") as raised:
             job.result(60)
     assert statuses(raised.value.partial) == ["ok", "pending"]
+
+
+def test_one_card_that_two_workers_show_as_two_models_serves_both(empty, monkeypatch):
+    monkeypatch.setattr(fleet, "PATIENCE_SECONDS", 0.1)
+    for mode in "12":
+        empty.start(mode, host="a", card="Ace", variables={"GPU_MODE": mode})
+    empty.wait()
+    mode = gb.Command(["sh", "-c", "echo $GPU_MODE"], parse=r"(?P<time>\d+)", time_unit="s")
+    protocol, devices = (
+        gb.Protocol(samples=1, warmup=0, repeats=2),
+        gb.devices(executor=empty.client),
+    )
+    ds = gb.run(mode, device=devices, protocol=protocol, executor=empty.client)
+    for mode in (1, 2):
+        assert (ds.time.sel(device=f"Ace [GPU_MODE={mode}]") == mode).all()
 
 
 CLIENT = """

@@ -138,7 +138,7 @@ def test_finals_that_were_cut_short_on_one_card_start_again_on_another(
 ):
     call = {"protocol": QUICK, "store": tmp_path / "journal", "strategy": "full"}
     monkeypatch.setattr(
-        "gpubench.engine.fleet.Fleet.site_of", lambda self, *_: self._present["", "pci-1"]
+        "gpubench.engine.fleet.Fleet.site_of", lambda self, *_: self.serving("Ace (CUDA)")[1]
     )
     first = gb.tune(UNEVEN, {"k": range(4)}, device="cuda", **call)
     monkeypatch.setattr("gpubench.engine.fleet.Fleet.site_of", lambda *_: None)

@@ -16,7 +16,7 @@ from support import QUICK, statuses
 import gpubench as gb
 from gpubench.engine import discovery
 from gpubench.engine.request import read_request
-from gpubench.engine.session import prepare
+from gpubench.engine.supervisor import prepare
 from gpubench.measure import once
 from gpubench.measure.call_timers import EventTimer
 from gpubench.measure.link import Task
