@@ -35,9 +35,10 @@ __attribute__((always_inline)) Point turned(Point z, int sixteenths) {
     return sixteenths < 4 ? z : point(z.im, -z.re);
 }
 
-// The butterflies leave frequency r at the place whose bits are r's in reverse.
+// The butterflies leave frequency r at the place whose bits are r's in reverse. They come from a
+// table of 16 digits, since shifts would compile to an instruction that Oclgrind lacks.
 __attribute__((always_inline)) int reversed(int r, int radix) {
-    return ((r & 1) << 3 | (r & 2) << 1 | (r & 4) >> 1 | (r & 8) >> 3) / (POINTS / radix);
+    return (int)(0xF7B3D591E6A2C480UL >> 4 * r & 15) / (POINTS / radix);
 }
 
 // One level of radix-2 butterflies, between points that are `gap` apart.

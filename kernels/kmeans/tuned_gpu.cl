@@ -3,7 +3,7 @@
 //   sum_part  a group takes a part of the points, GROUP_SIZE at a time, through local memory. A
 //             work-item labels one point. Then each warp adds its 32 points to its own sums, with a
 //             lane for each feature. A warp gets `chunk` points, so a part has WARPS times as many.
-//   move      a group for each cluster and feature: the parts' sums over their counts
+//   mean      a group for each cluster and feature: the parts' sums over their counts
 //
 //   sums  (clusters, features + 1, parts), where the last column counts the points
 //
