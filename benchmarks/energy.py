@@ -6,8 +6,8 @@ import gpubench as gb
 
 CASES = {
     "stream, 2^23": ("stream", {"n": 1 << 23}),
-    "gemm, huge": ("gemm", {"problem_size": "huge"}),
-    "lud, large": ("lud", {"problem_size": "large"}),
+    "gemm, tiled, huge": ("gemm", {"variant": "tiled", "problem_size": "huge"}),
+    "lud, baseline, large": ("lud", {"variant": "baseline", "problem_size": "large"}),
 }
 
 if __name__ == "__main__":
