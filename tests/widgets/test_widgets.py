@@ -13,7 +13,7 @@ import pytest
 from support import BUILD_ERROR, SKIPS_ONE, saxpy
 
 import gpubench as gb
-from gpubench.widgets import fields
+from gpubench.widgets import device_picker
 from gpubench.widgets.winners import winners_html
 
 PATIENCE_SECONDS = 120
@@ -148,7 +148,7 @@ def test_bad_input_is_a_message(kind, field, typed, message):
 
 @BOTH
 def test_without_a_device_it_says_what_to_install(kind, monkeypatch):
-    monkeypatch.setattr(fields, "devices", list)
+    monkeypatch.setattr(device_picker, "devices", lambda executor: [])
     widget = getattr(gb, kind)()
     assert "install" in markup(widget)
     press(widget, "Run")
