@@ -24,6 +24,7 @@ class Model(NamedTuple):
     driver: str
     compute_units: int
     gibibytes: int  # of a card. What a CPU device reports depends on its host's free memory.
+    caches: tuple[tuple[str, int], ...]  # of a CPU: virtual machines give generations one name
     features: tuple[str, ...]
     settings: tuple[tuple[str, str], ...]
 
@@ -37,6 +38,7 @@ def model_of(device: Device) -> Model:
         NUMBERING.sub("", device.name),
         *(device.kind, device.backend, device.driver, device.compute_units),
         0 if device.kind == "cpu" else round(device.memory / 2**30),
+        device.caches if device.kind == "cpu" else (),
         tuple(sorted(device.features)),
         tuple(settings),
     )
@@ -55,9 +57,10 @@ def labels_of(models: Sequence[Model]) -> dict[Model, str]:
 
 def _traits(model: Model) -> list[str]:
     sizes = (f"{model.compute_units} units", f"{model.gibibytes} GiB")
+    caches = (f"{level} {size >> 10} KiB" for level, size in model.caches)
     settings = (f"{name}={value}" for name, value in model.settings)
     driver = model.driver or "no driver"
-    return [model.kind, model.backend, driver, *sizes, *model.features, *settings]
+    return [model.kind, model.backend, driver, *sizes, *caches, *model.features, *settings]
 
 
 @dataclass(frozen=True, kw_only=True)

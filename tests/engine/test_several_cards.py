@@ -211,6 +211,13 @@ def test_namesakes_of_another_size_or_driver_get_labels_of_their_own(monkeypatch
     assert model_of(TWINS[1]) == first and model_of(bare_cpu()) != whole_cpu
 
 
+def test_cpus_of_one_name_are_told_apart_by_their_caches():
+    caches = [(("L1", 32 << 10), ("L2", size << 10)) for size in (512, 1024)]
+    cpus = [dataclasses.replace(bare_cpu(), name="EPYC", caches=each) for each in caches]
+    labels = labels_of([model_of(cpu) for cpu in cpus])
+    assert list(labels.values()) == ["EPYC [L2 512 KiB]", "EPYC [L2 1024 KiB]"]
+
+
 @pytest.mark.parametrize("strategy", ["auto", "annealing", "genetic"])
 def test_a_batch_widens_with_the_results_whatever_order_they_come_in(strategy):
     def search(pick):
