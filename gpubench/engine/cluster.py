@@ -135,6 +135,22 @@ class Cluster:
         return devices
 
     def _ask(self, model: Model, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Widgets ask in the background, so a scheduler's loss is left for a run to report."""
+        try:
+            return self._answers_of(model, function, *arguments)
+        except Exception:
+            if self._is_connected():
+                raise
+            return []
+
+    def _is_connected(self) -> bool:
+        try:
+            self.members()
+        except GpubenchError:
+            return False
+        return True
+
+    def _answers_of(self, model: Model, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         members = self.members()
         one_each = {
             host.machine: (address, device)

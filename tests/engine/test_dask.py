@@ -17,6 +17,8 @@ from support import BUILD_ERROR, ENDLESS, QUICK, WILD_WRITE, saxpy, statuses
 import gpubench as gb
 from gpubench.engine import cluster as cluster_module
 from gpubench.engine import fleet
+from gpubench.engine.availability import unavailable
+from gpubench.engine.metrics import known_metrics
 from gpubench.engine.remote import RemoteSupervisor
 from gpubench.engine.sites import Lost
 
@@ -175,6 +177,12 @@ def test_results_are_saved_and_loaded_beside_a_default_client(client, tmp_path):
     with type(client)(client.scheduler.address):
         gb.save(ds, tmp_path / "results.nc")
         assert gb.load(tmp_path / "results.nc").identical(ds)
+
+
+def test_a_closed_client_raises_nothing_in_a_widgets_background_checks(client):
+    with type(client)(client.scheduler.address, set_as_default=False) as other:
+        device = gb.devices(executor=other)[0]
+    assert unavailable(device, known_metrics(()).values()) == {}
 
 
 def test_what_a_local_cluster_leaves_in_the_client_is_dropped_or_warned_of(client, monkeypatch):
