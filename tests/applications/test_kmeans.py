@@ -73,6 +73,13 @@ def test_awkward_sizes_are_right_on_a_gpu():
     assert_all_verified(gb.run(APP, params | {"clusters": 3}, device=gpus, protocol=QUICK))
 
 
+@pytest.mark.gpu
+def test_empty_clusters_stay_on_a_gpu():
+    gpus = [device for device in gb.devices() if device.kind == "gpu"]
+    params, inputs = {"rounds_per_launch": [1, 7]}, {"points": np.ones((500, 9))}
+    assert_all_verified(gb.run(APP, params, inputs=inputs, device=gpus, protocol=QUICK))
+
+
 def test_the_counts_follow_the_rounds_that_were_run():
     ds = gb.run(APP, {"n": 500, "max_rounds": 3}, protocol=QUICK)
     assert ds.bytes_read.item() == 3 * 4 * 505 * 30

@@ -7,7 +7,9 @@ import pytest
 
 import gpubench as gb
 from gpubench.applications.support import tuned
+from gpubench.measure.probes import oclgrind
 from gpubench.model.bundled import BUNDLED
+from gpubench.model.units import readable
 from gpubench.model.workload import Workload
 
 APPS = pytest.mark.parametrize("app", gb.apps().values(), ids=lambda app: app.name)
@@ -83,3 +85,22 @@ def test_a_search_is_over_what_its_variant_reads():
     assert tuned.worth_trying(gemm, {}).keys() == set(gemm.knobs["tuned"])
     assert tuned.worth_trying(gemm, {"variant": ["baseline"]}).keys() == {"group_size"}
     assert tuned.worth_trying(gemm, {"stage_a": [True]}).keys() == set(gemm.knobs["tiled"])
+
+
+@APPS
+def test_the_manual_has_the_default_footprints(app, devices):
+    table = (BUNDLED / "docs" / "applications.md").read_text().splitlines()
+    (row,) = (line for line in table if line.startswith(f"| [`{app.name}`]"))
+    asked = ({"problem_size": size} for size in ("tiny", "large", "huge"))
+    configs = (Workload(app).resolve(each, devices["cpu"])[0] for each in asked)
+    assert row.endswith(" | ".join(readable(app.footprint(each), "B") for each in configs) + " |")
+
+
+@pytest.mark.skipif(oclgrind.obstacle() is not None, reason="needs Oclgrind")
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [("dwt", {"rows": 2, "cols": 8}), ("fft", {"n": 32}), ("srad", {"rows": 2, "cols": 4})],
+    ids=["dwt", "fft", "srad"],
+)
+def test_kernels_that_inline_structs_can_be_checked(name, sizes):
+    assert gb.check(name, sizes)
