@@ -92,8 +92,7 @@ class Table:
             versions[BASELINE] = (row.app, {"variant": "baseline"})
         if device == self.devices[0]:
             versions |= {name: peer for name, peer in self.libraries.items() if name in row.targets}
-        metrics = ["time", *(metric.name for metric in gb.apps()[row.app].metrics)]
-        ds = gb.run(versions, row.params, device=device, metrics=metrics, protocol=self.protocol)
+        ds = gb.run(versions, row.params, device=device, protocol=self.protocol)
         return {label: ds.sel(variant=label) for label in versions}
 
     def to_beat(self, yardstick, ours, rivals, row):

@@ -11,6 +11,7 @@ from gpubench.applications.readers.files import is_path
 from gpubench.applications.readers.molecules import read_molecule, read_surface
 from gpubench.applications.support.error_bounds import UNIT_ROUNDOFF
 from gpubench.applications.support.group_sizes import GROUP_SIZE, group_size_objection
+from gpubench.applications.support.potential_kernels import VECTOR_WIDTHS, tuned_program, work_items
 from gpubench.applications.support.tuned import Tuned, shipped
 from gpubench.model.application import Context, Counts, Expected, Inputs, Outputs
 from gpubench.model.arguments import Buffer, In, Out
@@ -32,7 +33,6 @@ REFERENCE_PAIRS = 100_000_000  # about a second's worth
 FEWEST_CHECKED = 64
 BATCH_PAIRS = 1 << 17
 PAIRS_PER_CORE_SECOND = {"baseline": 3e8, "tuned": 2e9}
-VECTOR_WIDTHS = (1, 2, 4, 8, 16)
 
 
 class Gem(Tuned):
@@ -161,18 +161,9 @@ class Gem(Tuned):
         return group_size_objection(config.group_size, device)
 
     def program(self, config: Config, device: Device) -> Program:
-        if config.variant == "baseline":
-            return Program(kernel_source("gem/baseline.cl"), {"SALT": config.salt > 0})
-        defines = {
-            "SALT": config.salt > 0,
-            "GROUP_SIZE": config.group_size,
-            "VECTOR_WIDTH": config.vertices_per_item,
-            "STAGED": device.kind != "cpu",
-            "UNROLL": 8,
-        }
-        # A root that must allow for denormal numbers takes a GPU three more instructions.
-        options = ["-cl-denorms-are-zero"] if device.kind == "gpu" else []
-        return Program(kernel_source("support/vectors.cl", "gem/tuned.cl"), defines, options)
+        if config.variant == "tuned":
+            return tuned_program(config, device)
+        return Program(kernel_source("gem/baseline.cl"), {"SALT": config.salt > 0})
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
         return {
@@ -189,8 +180,7 @@ class Gem(Tuned):
         scale = COULOMB * (1 + ALPHA) / (config.dielectric_outside * (1 + ALPHA * beta))
         arguments = (b.atoms, b.surface, b.potential, config.atoms, config.vertices)
         constants = (config.offset, ION_EXCLUSION, kappa, background, scale)
-        each = config.vertices_per_item if config.variant == "tuned" else 1
-        items = -(-config.vertices // each)
+        items = work_items(config, ctx.device) if config.variant == "tuned" else config.vertices
         ctx.launch("sum_potential", items, config.group_size, *arguments, *constants)
 
 

@@ -13,7 +13,7 @@ from gpubench.model.status import PointError
 
 APP = gb.apps()["gem"]
 COULOMB = 332.0637
-AWKWARD = {"atoms": [1, 1009], "vertices": [1, 131], "salt": [0, 0.5], "offset": [0, 2]}
+AWKWARD = {"atoms": [1, 2053], "vertices": [1, 131], "salt": [0, 0.5], "offset": [0, 2]}
 ANGLES = np.linspace(0, np.pi, 13)
 NORMALS = np.column_stack([np.sin(ANGLES), 0 * ANGLES, np.cos(ANGLES)])
 SPHERE = np.hstack([10 * NORMALS, NORMALS])
@@ -68,14 +68,14 @@ def test_awkward_sizes_are_right_with_and_without_salt():
 
 
 def test_the_kernel_for_gpus_is_right_at_awkward_sizes():
-    params = AWKWARD | {"vertices_per_item": 8, "group_size": 8}
+    params = AWKWARD | {"vertices_per_item": 8, "group_size": 32}
     assert_all_verified(gb.run(as_on_a_gpu(APP), params, device="cpu", protocol=QUICK))
 
 
 @pytest.mark.gpu
 def test_awkward_sizes_are_right_on_a_gpu():
     gpus = [device for device in gb.devices() if device.kind == "gpu"]
-    params = AWKWARD | {"vertices_per_item": [1, 8]}
+    params = AWKWARD | {"vertices_per_item": [1, 16]}
     assert_all_verified(gb.run(APP, params, device=gpus, protocol=QUICK))
 
 
