@@ -90,6 +90,7 @@ def start(
     request = read_request(what, params, device, inputs, cluster=cluster_of(executor))
     apps = [entry.workload.app for entry in request.entries]
     chosen = chosen_metrics(metrics, apps, request.devices)
+    request = request.measuring(chosen)
     sweep = Sweep(request, checked_protocol(protocol), chosen)
     return launch(sweep, request, store, progress)
 

@@ -129,6 +129,7 @@ def start_tuning(
     apps = [entry.workload.app for entry in request.entries]
     chosen = chosen_metrics(metrics, apps, request.devices)
     objectives, deciding = _measured_objectives(objective, request, chosen)
+    request = request.measuring([*chosen, *deciding])
     method = Method.checked(strategy, budget, seed, objectives)
     search = Search(request, checked_protocol(protocol), chosen, deciding, method)
     return launch(search, request, store, progress, spread=True)

@@ -73,6 +73,7 @@ class Csr(Tuned):
     )
     variants = ("baseline", "tuned")
     knobs = {"baseline": ("group_size",), "tuned": ("tile_warps", "tile_depth")}
+    only_tuned_uses_ptx = True
     presets = {
         "tiny": {"n": 736, "per_row": 4.0},
         "small": {"n": 2416, "per_row": 12.0},

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpubench.applications.readers.files import is_path
-from gpubench.applications.support.tuned import Tuned, shipped
+from gpubench.applications.support.tuned import Tuned, is_hopper, shipped
 from gpubench.model.application import Context, Counts, Expected, Inputs, Outputs
 from gpubench.model.arguments import Buffer, InOut
 from gpubench.model.bundled import kernel_source
@@ -176,11 +176,10 @@ class FloydWarshall(Tuned):
             lanes = math.gcd(config.block, 16)
             defines |= {"LANES": lanes, "DISTV": f"{scalar}{lanes}"}
         elif config.variant == "tuned":
-            has_ptx = "ptx" in device.features
-            is_register_bound = has_ptx and config.bits == 32 and _quads(config) == 2
+            is_register_bound = config.bits == 32 and _quads(config) == 2
             defines |= {"DIST4": f"{scalar}4", "QUADS": _quads(config), "DEPTH": _depth(config)}
-            defines |= {"USE_PTX": has_ptx, "SPLIT_ADDS": is_register_bound}
-            if is_register_bound:
+            defines["SPLIT_ADDS"] = is_register_bound and is_hopper(device)
+            if is_register_bound and "ptx" in device.features:
                 options = ["-cl-nv-maxrregcount=128"]  # so that two groups share a multiprocessor
         source = kernel_source("floyd_warshall/common.cl", f"floyd_warshall/{name}.cl")
         return Program(source, defines, options)

@@ -71,6 +71,7 @@ class Kmeans(Tuned):
         "baseline": ("chunk", "group_size"),
         "tuned": ("chunk", "group_size", "rounds_per_launch"),
     }
+    only_tuned_uses_ptx = True
     presets = {
         "tiny": {"n": 256},
         "small": {"n": 2048},

@@ -1,10 +1,11 @@
 """Reading a request: which workloads, over which spaces, on which devices."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpubench.applications.catalogue import find_applications
+from gpubench.applications.support.tuned import for_a_simulator
 from gpubench.engine import remembered
 from gpubench.engine.binding import Runnable, bound
 from gpubench.engine.cluster import Cluster
@@ -17,11 +18,14 @@ from gpubench.model.application import CUSTOM, Application
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
 from gpubench.model.labels import label
+from gpubench.model.metric import Metric
 from gpubench.model.parameter import Config
 from gpubench.model.record import Point
 from gpubench.model.space import Space
 from gpubench.model.workload import Workload
 from gpubench.results.schema import RESERVED
+
+SIMULATED = ("aiwc_", "simulated_")
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Entry:
     tuned: Mapping[remembered.Key, Mapping[str, Any]] = field(default_factory=dict)
     devices: Sequence[Device] = ()
     notices: Sequence[str] = ()
+    is_simulated: bool = False
 
     def point(
         self,
@@ -45,6 +50,8 @@ class Entry:
         repeat: int = 0,
         objection: str | None = None,
     ) -> Point:
+        if self.is_simulated:
+            asked = {**asked, **for_a_simulator(self.workload.app, asked, device)}
         config, request = self.workload.resolve(asked, device)
         if tuned := self._remembered(config, asked, device):
             config, request = self.workload.resolve({**tuned, **asked}, device)
@@ -98,6 +105,11 @@ class Request:
             f"Starting a local Dask cluster has set {', '.join(settings)} in this process, and "
             "functions and programs inherit that. Give `threads`, or delete them from os.environ."
         ]
+
+    def measuring(self, metrics: Iterable[Metric]) -> "Request":
+        """The same, with default variants that can give these metrics."""
+        is_simulated = any(metric.name.startswith(SIMULATED) for metric in metrics)
+        return replace(self, entries=[replace(e, is_simulated=is_simulated) for e in self.entries])
 
     def twins(self) -> dict[str, list[Device]]:
         """By label, this machine's identical cards that the request does not ask for apart."""

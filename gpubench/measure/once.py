@@ -3,6 +3,7 @@
 `python -m gpubench.measure.once ORDER` launches the workload's kernels and no others.
 """
 
+import dataclasses
 import os
 import sys
 import tempfile
@@ -23,19 +24,29 @@ from gpubench.model.status import PointError, Status, blamed_on
 from gpubench.model.workload import Workload
 
 
+def simulable(device: Device) -> Device:
+    """The device without the features that a simulator lacks."""
+    return dataclasses.replace(device, features=device.features & {"fp64"})
+
+
 @contextmanager
-def invocation(workload: Workload, task: Task, device: Device | None) -> Iterator[Invocation]:
-    """Without a device, the process solves on the simulator that it finds."""
+def invocation(
+    workload: Workload, task: Task, device: Device | None, like: Device | None = None
+) -> Iterator[Invocation]:
+    """Without a device, the process solves on the simulator that it finds.
+
+    `like` is the device that an application chooses its kernels for, if that is another.
+    """
     # A file with no name leaves nothing behind when its worker is killed.
     with tempfile.TemporaryFile() as order:
-        cloudpickle.dump((workload.pickled, task, device), order)
+        cloudpickle.dump((workload.pickled, task, device, like), order)
         order.flush()
         path = f"/proc/{os.getpid()}/fd/{order.fileno()}"
         argv = [sys.executable, "-P", "-m", "gpubench.measure.once", path]
         yield Invocation(argv, dict(os.environ), marks_solve=device is not None)
 
 
-def _solve(workload: Workload, task: Task, device: Device) -> None:
+def _solve(workload: Workload, task: Task, device: Device, like: Device | None) -> None:
     if workload.hosted:
         from gpubench.measure.calls import call_for_a_profiler  # other workers start sooner without
 
@@ -46,9 +57,10 @@ def _solve(workload: Workload, task: Task, device: Device) -> None:
     station = Station(runtime, Detached(), harness, Workspace(runtime, harness))
     with blamed_on("Making the inputs"):
         inputs = workload.inputs(task.config, task.protocol.seed)
-        program = workload.app.program(task.config, device)
+        program = workload.app.program(task.config, like or device)
     module = runtime.build(build_of(program, task.protocol))
     solver = Solver(station, workload.app, module, task.config, inputs)
+    solver.context.device = like or runtime.device
     if device.kind != "simulator":
         solver.solve()  # so that caches are as warm as when it was timed
     runtime.finish()
@@ -66,9 +78,9 @@ def _simulator() -> Device:
 
 
 def main(order: str) -> None:
-    pickled, task, device = cloudpickle.loads(Path(order).read_bytes())
+    pickled, task, device, like = cloudpickle.loads(Path(order).read_bytes())
     try:
-        _solve(cloudpickle.loads(pickled), task, device or _simulator())
+        _solve(cloudpickle.loads(pickled), task, device or _simulator(), like)
     except PointError as error:
         sys.exit(str(error))
 

@@ -61,8 +61,8 @@ class KernelSubject:
     @contextmanager
     def invocation(self, *, simulated: bool = False) -> Iterator[Invocation]:
         self._station.link.enter(Phase.PROBE)
-        device = None if simulated else self.device
-        with once.invocation(self.workload, self.task, device) as invocation:
+        device, like = (None, once.simulable(self.device)) if simulated else (self.device, None)
+        with once.invocation(self.workload, self.task, device, like) as invocation:
             yield dataclasses.replace(invocation, kernels=self.task.build.kernels)
 
     def resources(self) -> Mapping[str, Resources]:

@@ -118,7 +118,7 @@ void update(__global dist *d, int n, int pivot, int2 position, bool closes, __lo
     quad best[ROWS][QUADS];
     // The tile's own cells join at the end, so that the work need not wait for them.
     EACH_CELL best[r][q] = (quad)((dist)-1);
-#if USE_PTX
+#if defined(__CUDACC__) || defined(__NV_CL_C_VERSION)  // only a hint, so a simulator may skip it
     if (x % 8 == 0) EACH_CELL asm volatile("prefetch.global.L2 [%0];" ::"l"(&OWN(tile)));
 #endif
     min_plus(best, TILE(d, n, position.x, pivot), TILE(d, n, pivot, position.y), n, staged, x, y);

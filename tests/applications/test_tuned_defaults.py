@@ -7,6 +7,8 @@ import pytest
 
 import gpubench as gb
 from gpubench.applications.support import tuned
+from gpubench.engine.request import read_request
+from gpubench.measure.once import simulable
 from gpubench.measure.probes import oclgrind
 from gpubench.model.bundled import BUNDLED
 from gpubench.model.units import readable
@@ -78,6 +80,24 @@ def test_a_shipped_table_has_only_known_conditions(app):
     table = tomllib.loads((BUNDLED / "data" / "tuned" / f"{app.name}.toml").read_text())
     for entry in table["configuration"]:
         assert entry.keys() <= {"kind", "backend", "device", "at_least", "values"}
+
+
+@pytest.mark.parametrize("name", sorted(gb.apps().keys() - {"beamformer"}))
+def test_a_simulated_metric_gets_a_default_that_has_no_ptx(name, devices):
+    app, card = gb.apps()[name], devices["h100"]
+    request = read_request(name, None, "cpu", None)
+    (entry,) = request.measuring([gb.Metric("aiwc_instructions", "1", "instructions")]).entries
+
+    def has_ptx(config):
+        return app.program(config, card).text() != app.program(config, simulable(card)).text()
+
+    for size in app.presets:
+        asked = {"problem_size": size}
+        usual, simulated = (each.point(asked, card).config for each in (*request.entries, entry))
+        assert usual.variant == "tuned" and not has_ptx(simulated)
+        assert simulated.variant == ("baseline" if has_ptx(usual) else "tuned")
+    assert entry.point({"variant": "tuned"}, card).config.variant == "tuned"
+    assert entry.point({}, devices["cpu"]).config.variant == "tuned"
 
 
 def test_a_search_is_over_what_its_variant_reads():

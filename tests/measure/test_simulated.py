@@ -315,3 +315,12 @@ def test_the_recorded_sizes_step_through_the_caches():
     misses = np.stack([ds[f"simulated_{name}"].transpose("app", ...) for name in MISSES[:3]], -1)
     assert ((misses > 0) == np.tri(4, 3, -1, bool)).all()
     assert ds.time.isnull().all()
+
+
+def test_an_application_gives_the_simulator_the_kernels_that_were_timed():
+    params, protocol = {"n": 9, "features": 1, "max_rounds": 1}, gb.Protocol(samples=1, warmup=0)
+    ds = gb.run(
+        "kmeans", params, device="cpu", metrics=["simulated_instructions"], protocol=protocol
+    )
+    assert ds.simulated_instructions > 0
+    assert set(ds.kernel.values) == {"sum_chunks", "average"}

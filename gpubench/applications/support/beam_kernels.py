@@ -1,5 +1,6 @@
 """Which of the beamformer's kernels a configuration runs, how it is built, and its launch."""
 
+from gpubench.applications.support.tuned import HOPPERS, is_hopper
 from gpubench.model.bundled import kernel_source
 from gpubench.model.device import Device
 from gpubench.model.parameter import Config
@@ -24,7 +25,6 @@ MOST_STAGED_ANTENNAS = 128  # see BIAS_BITS in tiles.cl
 MOST_STAGED = 512  # antennas times polarisations times samples: two stages then take about 32 KiB
 WGMMA_SAMPLES = 4
 WGMMA_WARPS = (4, 8, 12, 16)  # whole warpgroups, with registers enough for a product
-HOPPERS = ("H100", "H200")
 
 
 def family(config: Config) -> str:
@@ -89,7 +89,7 @@ def staged_samples(config: Config) -> int:
 
 
 def _unmet_by_wgmma(config: Config, device: Device) -> str | None:
-    if device.backend != "cuda" or not any(name in device.name for name in HOPPERS):
+    if device.backend != "cuda" or not is_hopper(device):
         return f"an {' or '.join(HOPPERS)} through CUDA"
     if staged_samples(config) < WGMMA_SAMPLES:
         return (

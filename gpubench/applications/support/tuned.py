@@ -10,11 +10,15 @@ from gpubench.model.bundled import BUNDLED
 from gpubench.model.device import Device
 from gpubench.model.parameter import Config
 
+HOPPERS = ("H100", "H200")
+
 
 class Tuned(Application):
     """`knobs` names the tuning parameters that each variant reads. The last variant is fastest."""
 
     knobs: Mapping[str, Sequence[str]] = {}
+    # On NVIDIA, `tuned` has inline PTX, which a simulator cannot run, and `baseline` has none.
+    only_tuned_uses_ptx = False
 
     def default_variant(self, problem: Config, device: Device) -> str:
         """The fastest that reads every tuning parameter that was asked for."""
@@ -25,6 +29,18 @@ class Tuned(Application):
         asked = {p.name for p in self.parameters if p.tuning and p.name in names}
         able = [each for each in self.variants if asked.issubset(self.knobs.get(each, asked))]
         return able or list(self.variants)
+
+
+def for_a_simulator(app: Application, asked: Collection[str], device: Device) -> dict[str, str]:
+    """What to add to a request that names no variant, so that its kernels can be simulated."""
+    if not isinstance(app, Tuned) or "variant" in asked or "ptx" not in device.features:
+        return {}
+    gives_way = app.only_tuned_uses_ptx and "baseline" in app.reading(asked)
+    return {"variant": "baseline"} if gives_way else {}
+
+
+def is_hopper(device: Device) -> bool:
+    return any(name in device.name for name in HOPPERS)
 
 
 def shipped(app: str, device: Device, **sizes: float) -> dict[str, Any]:

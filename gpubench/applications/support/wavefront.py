@@ -45,6 +45,7 @@ class Alignment(Tuned):
 
     variants = ("baseline", "tuned")
     knobs = {"baseline": ("group_size",), "tuned": ("sweep",)}
+    only_tuned_uses_ptx = True
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         values = shipped(self.name, device)

@@ -4,7 +4,6 @@
 """
 
 import contextlib
-import dataclasses
 import math
 import pickle
 import sys
@@ -18,6 +17,7 @@ import numpy as np
 from gpubench.backends.registry import list_devices, open_device
 from gpubench.measure.context import SolveContext
 from gpubench.measure.link import Detached
+from gpubench.measure.once import simulable
 from gpubench.measure.phase import Phase
 from gpubench.measure.subject import KernelSubject
 from gpubench.measure.workspace import Slot
@@ -74,9 +74,8 @@ class RealSolve:
         device = self._subject.device
         if "ptx" not in device.features:
             return False
-        plain = dataclasses.replace(device, features=device.features & {"fp64"})
         with blamed_on("Making the program"):
-            return self._app.program(self._config, plain).text() != self.build.text
+            return self._app.program(self._config, simulable(device)).text() != self.build.text
 
     def launches(self) -> list[Launch]:
         seen: list[Launch] = []
