@@ -9,7 +9,7 @@ VECTOR_WIDTHS = (1, 2, 4, 8, 16)
 # See tuned_gpu.cl. These were the fastest on an H100.
 OWNERS = 16
 UNROLL = 2
-LAG = 3
+LAG = 8
 TILE = 1024
 
 
