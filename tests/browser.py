@@ -34,7 +34,7 @@ class Lab:
     @contextlib.contextmanager
     def open(self, name):
         """A page that shows the notebook alone, with its kernel idle."""
-        page = self._browser.new_page(viewport={"width": 1400, "height": 1250})
+        page = self._browser.new_page(viewport={"width": 1400, "height": 1500})
         page.set_default_timeout(PATIENCE_MS)
         page.goto(f"{self.server['url']}doc/tree/{name}?token={self.server['token']}")
         # The toolbar reads idle before there is a kernel, and a cell run then is silently skipped.

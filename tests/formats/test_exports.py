@@ -266,7 +266,7 @@ def test_a_csv_ranks_without_its_first_row_and_refuses_damaged_notes(searched, t
 def test_a_table_of_several_applications_leaves_out_their_own_parameters():
     header, stream, *_ = gb.recorded("h100_counters").gb.export(format="text").splitlines()[1:]
     assert header.split()[:4] == ["app", "problem_size", "variant", "time"]
-    assert stream.split()[:3] == ["stream", "large", "vectors"]
+    assert stream.split()[:3] == ["stream", "large", "tuned"]
 
 
 def test_counts_have_no_decimals_and_an_untimed_point_is_no_measurement(point):
