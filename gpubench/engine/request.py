@@ -159,7 +159,10 @@ def read_request(
 
 def device_for(wanted: Any, workload: Workload | None, cluster: Cluster | None) -> Device:
     if isinstance(wanted, ClusterDevice) and cluster is None:
-        raise GpubenchError(f"{wanted.name} is a cluster's device. Give its client as executor=.")
+        raise GpubenchError(
+            f"{wanted.name} is a cluster's device. Give its client as executor= to gb.run or "
+            "gb.tune, or choose a device of this machine."
+        )
     return select(wanted, workload, cluster.devices if cluster else None)
 
 
