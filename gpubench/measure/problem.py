@@ -1,6 +1,7 @@
 """One problem's inputs and reference, shared by all its configurations."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -110,7 +111,9 @@ class Problem:
         with blamed_on("Counting the work"):
             counts = [self._workload.counts(config, self.inputs, self.outputs)]
             if (loan := self._workload.loan) and loan.with_counts:
-                counts.insert(0, loan.lender.counts(config, self._drawn, self.outputs))
+                # With a reference of its own, it may lack an output that the lender counts from.
+                with suppress(*() if loan.with_reference else (KeyError,)):
+                    counts.insert(0, loan.lender.counts(config, self._drawn, self.outputs))
             for name, count in (pair for each in counts for pair in vars(each).items()):
                 if count is not None:
                     setattr(record, name, float(count))

@@ -179,7 +179,9 @@ def test_the_kernels_stay_in_bounds_and_do_not_race(app, params):
     assert oclgrind_log(app, params | {"n": 131, "clusters": 3, "max_rounds": 2}) == ""
 
 
-def test_a_rival_gets_the_points_though_no_centroids_were_given():
+def test_a_rival_gets_the_points_and_has_no_counts_if_it_gives_no_rounds():
     rival = gb.Function(lambda points: points.mean(0), reference=lambda points: points.mean(0))
     versions = {"ours": APP, "mean": rival}
-    assert_all_verified(gb.run(versions, {"problem_size": "tiny"}, protocol=QUICK))
+    ds = gb.run(versions, {"problem_size": "tiny"}, protocol=QUICK)
+    assert_all_verified(ds)
+    assert ds.operations.isnull().values.tolist() == [False, True]
