@@ -8,12 +8,13 @@ lab: $(VENV)/.installed
 	$(BIN)/gpubench lab --folder notebooks $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not notebook and not browser" $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not (notebook or browser or soak)" $(ARGS)
 
 notebooks: $(VENV)/.installed-dev
 	$(BIN)/pytest -m "notebook or browser" --durations 0 $(ARGS)
 
 soak: $(VENV)/.installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m soak
 	$(BIN)/python benchmarks/soak.py --short $(ARGS)
 
 lint: $(VENV)/.installed-dev

@@ -23,7 +23,10 @@ from gpubench.engine.remote import RemoteSupervisor
 from gpubench.engine.sites import Lost
 
 pytest.importorskip("distributed")
-pytestmark = pytest.mark.filterwarnings("ignore:The winner is statistically tied")
+pytestmark = [
+    pytest.mark.soak,
+    pytest.mark.filterwarnings("ignore:The winner is statistically tied"),
+]
 
 # Its time is made of its parameter and of the host's own variable.
 SCRIPT = "echo {k} >> $LOG; sleep 0.01; echo $(( (100 + {k}) * SLOWNESS ))"

@@ -21,6 +21,8 @@ import gpubench as gb
 from gpubench.engine import standby
 from gpubench.engine.lock import holding
 
+pytestmark = pytest.mark.soak
+
 PATIENCE = 60
 
 

@@ -27,7 +27,10 @@ from gpubench.model.record import Record
 from gpubench.model.statistics import Estimate
 from gpubench.model.status import PointError, Status
 
+pytestmark = pytest.mark.soak
+
 ROOT = Path(__file__).parents[2]
+
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
@@ -44,15 +47,6 @@ def numbered(number):
 def python(code, *arguments, **options):
     command = [sys.executable, "-c", code, *map(str, arguments)]
     return subprocess.run(command, timeout=60, **options).returncode
-
-
-@on_linux
-def test_the_soaks_drills_on_files_all_pass():
-    command = [sys.executable, ROOT / "benchmarks/soak.py", "files"]
-    ended = subprocess.run(command, capture_output=True, text=True)
-    assert ended.returncode == 0, ended.stdout + ended.stderr
-    for mishap in ("full disk", "cut short", "newer format", "second notebook"):
-        assert any(line.startswith("ok") and mishap in line for line in ended.stdout.splitlines())
 
 
 def test_damage_anywhere_in_a_journal_gives_true_records_or_a_message(tmp_path, point):
