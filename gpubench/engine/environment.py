@@ -28,9 +28,8 @@ def surroundings() -> tuple[dict[str, str], str]:
     inherited = dict(os.environ)
     if (imposed := from_the_client.get()) is not None:
         inherited = {n: v for n, v in inherited.items() if not _is_the_clients(n)} | dict(imposed)
-    return dict(
-        pair for pair in inherited.items() if pair != DASKS_TRIMMING
-    ) | own, os.path.realpath(".")
+    inherited = dict(pair for pair in inherited.items() if pair != DASKS_TRIMMING)
+    return inherited | own, os.path.realpath(".")
 
 
 def _is_the_clients(name: str) -> bool:
