@@ -26,6 +26,7 @@ from gpubench.model.labels import NOT_APPLICABLE, from_json, to_json
 from gpubench.model.protocol import Protocol
 from gpubench.model.space import Space
 from gpubench.model.status import Status
+from gpubench.model.threads import SHARE
 from gpubench.model.workload import Workload
 from gpubench.results import schema
 from gpubench.results.joining import concatenate, grid
@@ -140,7 +141,9 @@ def _placed(
         if device is not None:
             return [device_for(each, workload, cluster) for each in wanted]
         here = _on_offer(cluster, is_hosted=bool(workload and workload.hosted))
-        same = next((each for each in here if each.name == name), "auto")
+        # The same CPU may have had another share of its cores.
+        alike = [each for each in here if SHARE.sub("", each.name) == SHARE.sub("", name)]
+        same = min(alike, key=lambda each: each.name != name) if alike else "auto"
         return [device_for(same, workload, cluster)]
 
     workloads = (

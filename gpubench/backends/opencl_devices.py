@@ -12,6 +12,7 @@ import pyopencl as cl
 from gpubench.backends.host import host_caches
 from gpubench.backends.nvidia import card_address, ptx_features
 from gpubench.model.device import Device
+from gpubench.model.threads import POCL_VARIABLES, is_confined, usable_cores
 
 POCL = "Portable Computing Language"
 KIND_ORDER = ("gpu", "cpu", "simulator")
@@ -35,17 +36,21 @@ def find() -> list[tuple[Device, Any]]:
     return found
 
 
-def _pin_pocls_threads() -> None:
+def _seat_pocls_threads() -> None:
     """Left alone, Linux often wakes them all on one core, and a short kernel reads twice as slow.
 
-    PoCL pins thread i to core i, which is only right for a process that may use every core.
+    PoCL starts one for each of the machine's cores and pins thread i to core i, which is only
+    right for a process that may use them all.
     """
-    if sys.platform == "linux" and len(os.sched_getaffinity(0)) == os.cpu_count():
+    if is_confined():
+        if os.environ.keys().isdisjoint(POCL_VARIABLES):
+            os.environ.update(dict.fromkeys(POCL_VARIABLES, str(len(usable_cores()))))
+    elif sys.platform == "linux":
         os.environ.setdefault("POCL_AFFINITY", "1")
 
 
 def _handles() -> list[Any]:
-    _pin_pocls_threads()
+    _seat_pocls_threads()
     try:
         platforms = cl.get_platforms()
     except cl.Error:  # No driver at all is reported as an error.

@@ -5,6 +5,7 @@ import dataclasses
 from gpubench.backends.runtime import Runtime
 from gpubench.model.device import Device
 from gpubench.model.status import PointError, Status
+from gpubench.model.threads import SHARE
 
 
 def list_devices() -> list[Device]:
@@ -41,4 +42,4 @@ def open_device(wanted: Device, *, timed: bool = True) -> Runtime:
 
 
 def _is(device: Device, wanted: Device) -> bool:
-    return (device.name, device.driver) == (wanted.name, wanted.driver)
+    return (device.name, device.driver) == (SHARE.sub("", wanted.name), wanted.driver)

@@ -10,19 +10,23 @@ import psutil
 from gpubench.backends.host import host_caches
 from gpubench.model.device import Device
 from gpubench.model.hosted import HOST
-from gpubench.model.threads import usable_cores
+from gpubench.model.threads import cpu_label, usable_cores
 
 CPU_INFO = Path("/proc/cpuinfo")
 
 
 @functools.cache
-def bare_cpu() -> Device:
+def _model_name() -> str:
     listing = CPU_INFO.read_text() if CPU_INFO.exists() else ""
     model = re.search(r"^model name\s*:(.+)", listing, re.MULTILINE)
+    return " ".join(model[1].split()) if model else f"{platform.machine()} CPU"
+
+
+def bare_cpu() -> Device:
     memory = psutil.virtual_memory().total
     return Device(
         id=HOST,
-        name=" ".join(model[1].split()) if model else f"{platform.machine()} CPU",
+        name=cpu_label(_model_name()),
         kind="cpu",
         backend=HOST,
         driver="",

@@ -20,6 +20,7 @@ from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
 from gpubench.model.hosted import HOST
 from gpubench.model.status import PointError, Status
+from gpubench.model.threads import cpu_label, usable_cores
 from gpubench.model.workload import Workload
 
 # Starting a driver takes a second or two; far longer means that it hangs.
@@ -38,11 +39,11 @@ INSTALL_POCL = (
 
 
 def find_devices() -> tuple[Device, ...]:
-    return _devices_under(driver_settings())
+    return _devices_under(driver_settings(), len(usable_cores()))
 
 
 @functools.cache
-def _devices_under(settings: Any) -> tuple[Device, ...]:
+def _devices_under(settings: Any, cores: int) -> tuple[Device, ...]:
     """Asked of a worker, because even listing devices starts the drivers."""
     for attempts_left in reversed(range(ATTEMPTS)):
         worker = Worker()
@@ -57,7 +58,11 @@ def _devices_under(settings: Any) -> tuple[Device, ...]:
                 f"A driver failed while listing its devices. {error} Remove or update that driver."
             ) from error
     standby.keep(worker, None)
-    return tuple(device for device in found if device.kind != "simulator")
+    return tuple(
+        dataclasses.replace(device, name=cpu_label(device.name)) if device.kind == "cpu" else device
+        for device in found
+        if device.kind != "simulator"
+    )
 
 
 def no_device_advice() -> str:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from contextvars import ContextVar
 
-from gpubench.model.threads import POOL_VARIABLES
+from gpubench.model.threads import POOL_VARIABLES, usable_cores
 
 IN_WORKER = "GPUBENCH_WORKER"
 DRIVER_PREFIXES = ("POCL_", "OCL_", "OPENCL_", "PYOPENCL_", "CUDA_", "GPU_", "ROCR_", "HIP_")
@@ -20,8 +20,8 @@ DASKS_TRIMMING = ("MALLOC_TRIM_THRESHOLD_", "65536")
 from_the_client: ContextVar[Mapping[str, str] | None] = ContextVar("client", default=None)
 
 
-def surroundings() -> tuple[dict[str, str], str]:
-    """The environment and working folder that a worker started now would get."""
+def surroundings() -> tuple[dict[str, str], str, list[int]]:
+    """The environment, working folder and cores that a worker started now would get."""
     search_path = os.pathsep.join(str(entry) or "." for entry in sys.path)
     # pyopencl's own cache would hide builds, and fails in a read-only home.
     own = {"PYTHONPATH": search_path, "PYOPENCL_NO_CACHE": "1", IN_WORKER: "1"}
@@ -29,7 +29,7 @@ def surroundings() -> tuple[dict[str, str], str]:
     if (imposed := from_the_client.get()) is not None:
         inherited = {n: v for n, v in inherited.items() if not _is_the_clients(n)} | dict(imposed)
     inherited = dict(pair for pair in inherited.items() if pair != DASKS_TRIMMING)
-    return inherited | own, os.path.realpath(".")
+    return inherited | own, os.path.realpath("."), usable_cores()
 
 
 def _is_the_clients(name: str) -> bool:

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 from gpubench.engine.environment import driver_settings
 from gpubench.model.device import Device
-from gpubench.model.threads import usable_cores
 
 # How a machine tells its second device of one name from its first.
-NUMBERING = re.compile(r" #\d+(?=( \(CUDA\))?$)")
+NUMBERING = re.compile(r" #\d+(?=( \([^()]*\))?$)")
 # Variables that only choose among a host's cards. A batch system sets them for each job.
 CHOOSING = re.compile(r"VISIBLE_DEVICES|DEVICE_ORDINAL|DEVICE_ORDER")
 
@@ -32,8 +31,6 @@ class Model(NamedTuple):
 def model_of(device: Device) -> Model:
     """Of one of this host's, as this process has set it up."""
     settings = [pair for pair in driver_settings() if not CHOOSING.search(pair[0])]
-    # A batch job may have only some of the cores, which a driver need not notice.
-    settings += [("cores", str(len(usable_cores())))] * (device.kind == "cpu")
     return Model(
         NUMBERING.sub("", device.name),
         *(device.kind, device.backend, device.driver, device.compute_units),

@@ -1,6 +1,7 @@
 """`threads`: how many of a CPU's cores a workload gets."""
 
 import os
+import re
 from pathlib import Path
 
 from gpubench.model.device import Device
@@ -14,12 +15,23 @@ POOL_VARIABLES = (
 # The second is PoCL 3's name for the first.
 POCL_VARIABLES = ("POCL_CPU_MAX_CU_COUNT", "POCL_MAX_PTHREAD_COUNT")
 TOPOLOGY = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+SHARE = re.compile(r" \(\d+ of \d+ cores\)$")
 
 
 def usable_cores() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
+
+
+def is_confined() -> bool:
+    """Whether this process may use only some of the cores, as in a batch job."""
+    return len(usable_cores()) < (os.cpu_count() or 1)
+
+
+def cpu_label(name: str) -> str:
+    """Part of a CPU is another device than all of it, so their times must not share a name."""
+    return f"{name} ({len(usable_cores())} of {os.cpu_count()} cores)" if is_confined() else name
 
 
 def first_cores(count: int | None) -> tuple[int, ...]:

@@ -207,7 +207,7 @@ def test_namesakes_of_another_size_or_driver_get_labels_of_their_own(monkeypatch
     ]
     first, whole_cpu = model_of(TWINS[0]), model_of(bare_cpu())
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
-    monkeypatch.setattr("gpubench.engine.models.usable_cores", lambda: range(999))
+    monkeypatch.setattr("os.cpu_count", lambda: 999)
     assert model_of(TWINS[1]) == first and model_of(bare_cpu()) != whole_cpu
 
 

@@ -143,6 +143,28 @@ def test_debug_and_fast_maths_builds_reach_the_compiler():
     assert gb.run(saxpy(), protocol=gb.Protocol(samples=1, debug=True)).verified
 
 
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) == 1, reason="there is one core")
+@pytest.mark.parametrize("is_function", [False, True])
+def test_part_of_a_cpu_is_another_device_than_all_of_it(is_function, tmp_path):
+    def cores():  # counted in the worker
+        return len(os.sched_getaffinity(0))
+
+    workload = gb.Function(int, operations=cores) if is_function else saxpy(operations=cores)
+    options = {"device": "cpu", "protocol": QUICK, "store": tmp_path / "journal"}
+    whole, usable = gb.run(workload, **options), os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(usable)})
+    try:
+        part, listed = gb.run(workload, **options), gb.devices()
+    finally:
+        os.sched_setaffinity(0, usable)
+    assert (whole.operations, part.operations) == (len(usable), 1)
+    assert part.device.item().endswith(f" (1 of {os.cpu_count()} cores)")
+    assert part.device != whole.device == gb.run(workload, **options).device
+    with pytest.warns(gb.GpubenchWarning, match=r"cores\) is not on this machine"):
+        assert gb.rerun(part, what=workload).device == whole.device
+    assert {device.compute_units for device in listed if device.kind == "cpu"} == {1}
+
+
 def test_pocls_threads_are_pinned_unless_the_user_says_otherwise(monkeypatch):
     if len(os.sched_getaffinity(0)) != os.cpu_count() or os.cpu_count() == 1:
         pytest.skip("this process has only some of the cores")
