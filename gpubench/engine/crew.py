@@ -1,13 +1,12 @@
 """A session's measuring workers: which one a point gets, and what becomes of the others."""
 
 import contextlib
-import os
 import sys
-import tempfile
 
 from gpubench.engine import standby
 from gpubench.engine.discovery import open_worker, visible_card
 from gpubench.engine.process import Cancelled, Killed, Supervision, Worker
+from gpubench.engine.scratch import Scratch
 from gpubench.measure.seat import ANYWHERE, Seat
 from gpubench.model.device import Device
 from gpubench.model.hosted import HostedWorkload
@@ -30,7 +29,7 @@ class Crew:
         self._worker: Worker | None = None
         self._post: tuple[Device, Seat, int] | None = None
         self._waiting: dict[tuple[Device, Seat, int], Worker] = {}
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._folder: Scratch | None = None
 
     def worker_for(self, point: Point, protocol: Protocol) -> Worker:
         if failure := self.unusable.get(point.device):
@@ -56,11 +55,8 @@ class Crew:
         return Seat(threads, cores, workload.token, folder, cards)
 
     def _scratch(self) -> str:
-        if self._folder is None:
-            self._folder = tempfile.TemporaryDirectory(
-                prefix="gpubench-builds-", ignore_cleanup_errors=True
-            )
-        return os.path.realpath(self._folder.name)
+        self._folder = self._folder or Scratch("builds")
+        return str(self._folder.path)
 
     def _opened(self, device: Device, seat: Seat, repeat: int) -> Worker:
         if worker := self._waiting.pop((device, seat, repeat), None):
@@ -97,4 +93,4 @@ class Crew:
         while self._waiting:
             self._waiting.popitem()[1].close()
         if self._folder:
-            self._folder.cleanup()
+            self._folder.close()

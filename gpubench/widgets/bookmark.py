@@ -1,7 +1,9 @@
 """A stopped run's journal, kept for Resume."""
 
-import tempfile
+from contextlib import closing
 from pathlib import Path
+
+from gpubench.engine.scratch import Scratch
 
 
 class Bookmark:
@@ -9,12 +11,12 @@ class Bookmark:
 
     def __init__(self) -> None:
         self._content = b""
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._folder: Scratch | None = None
 
     def open(self) -> Path:
         """A path for `store=`, holding all that was there at the last `close`."""
-        self._folder = tempfile.TemporaryDirectory(prefix="gpubench-tuner-")
-        path = Path(self._folder.name, "journal.db")
+        self._folder = Scratch("tuner")
+        path = self._folder.path / "journal.db"
         path.write_bytes(self._content)
         return path
 
@@ -22,5 +24,5 @@ class Bookmark:
         """Call it once the job has closed the journal."""
         folder, self._folder = self._folder, None
         if folder is not None:
-            with folder:
-                self._content = Path(folder.name, "journal.db").read_bytes()
+            with closing(folder):
+                self._content = (folder.path / "journal.db").read_bytes()

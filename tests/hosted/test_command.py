@@ -14,6 +14,7 @@ import pytest
 from support import QUICK, statuses
 
 import gpubench as gb
+from gpubench.engine.scratch import Scratch
 from gpubench.model.printed import Parser
 from gpubench.model.templates import filled, literal
 
@@ -117,6 +118,26 @@ def test_nothing_outlasts_a_killed_notebook(tmp_path):
         assert eventually((tmp_path / "pid").exists)
         notebook.kill()
     assert has_ended(tmp_path / "pid") and eventually(lambda: not leftover_folders())
+
+
+def test_the_next_run_clears_what_a_cancelled_batch_job_left_and_nothing_else(tmp_path):
+    argv = ["sh", "-c", 'touch "$0"; exec sleep 600', str(tmp_path / "started")]
+    code = f"import gpubench as gb; gb.run(gb.Command({argv!r}, build=['true']), device='host')"
+    quick = gb.Command(["true"], build=["true"])
+    users = Path(tempfile.mkdtemp(prefix="gpubench-"))
+    with subprocess.Popen([sys.executable, "-c", code]) as job:
+        assert eventually((tmp_path / "started").exists)
+        (in_use,) = leftover_folders()
+        Scratch("builds").close()
+        assert leftover_folders() == [in_use]
+        everyone = [psutil.Process(job.pid), *psutil.Process(job.pid).children(recursive=True)]
+        for process in reversed(everyone):  # so that none sees another end
+            process.suspend()
+        for process in reversed(everyone):
+            process.kill()
+    assert leftover_folders() == [in_use]
+    assert statuses(gb.run(quick, device="host", protocol=QUICK)) == ["ok"]
+    assert not leftover_folders() and users.exists()
 
 
 def test_values_reach_the_program_as_text(monkeypatch):

@@ -1,0 +1,55 @@
+"""Temporary folders that are cleared away even after their process was killed."""
+
+import fcntl
+import os
+import platform
+import shutil
+import tempfile
+import weakref
+from contextlib import suppress
+from pathlib import Path
+
+from gpubench.engine import unforked
+
+PREFIX = "gpubench-"
+
+
+class Scratch:
+    """Its owner holds a lock inside it. Making one removes those whose lock nobody holds.
+
+    A batch system ends all of a job's processes at once, which leaves none to tidy up.
+    """
+
+    def __init__(self, purpose: str) -> None:
+        _remove_abandoned()
+        self.path = Path(tempfile.mkdtemp(prefix=f"{PREFIX}{purpose}-")).resolve()
+        descriptor, draft = tempfile.mkstemp(dir=self.path)
+        unforked.withhold(descriptor)
+        self._remove = weakref.finalize(self, _release, self.path, descriptor, os.getpid())
+        with suppress(OSError):  # on a file system without locks, only its owner removes it
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            Path(draft).rename(self.path / _lock_name())
+
+    def close(self) -> None:
+        self._remove()
+
+
+def _lock_name() -> str:
+    """Hosts that share a folder may not see each other's locks, so each minds its own."""
+    return f".owned-on-{platform.node()}"
+
+
+def _release(folder: Path, descriptor: int, owner: int) -> None:
+    unforked.forget(descriptor)
+    os.close(descriptor)
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_abandoned() -> None:
+    for folder in Path(tempfile.gettempdir()).glob(f"{PREFIX}*"):
+        with suppress(OSError):  # it is in use, or is no `Scratch`
+            if folder.lstat().st_uid == os.getuid():
+                with (folder / _lock_name()).open("r+b") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder, ignore_errors=True)
