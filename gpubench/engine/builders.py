@@ -8,10 +8,10 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from gpubench.backends.runtime import Build
 from gpubench.engine import limits
 from gpubench.engine.exclusion import sharing_the_cores
-from gpubench.engine.process import Cancelled, Killed, Supervision, Worker
+from gpubench.engine.process import Cancelled, Supervision, Worker
 from gpubench.measure.phase import Phase
 from gpubench.model.device import Device
-from gpubench.model.status import PointError, Status
+from gpubench.model.status import Killed, PointError, Status
 
 MOST_BUILDERS = 14
 # Each builder holds a context, which takes about this much of the host and of a GPU.

@@ -5,14 +5,14 @@ import sys
 
 from gpubench.engine import standby
 from gpubench.engine.discovery import open_worker, visible_card
-from gpubench.engine.process import Cancelled, Killed, Supervision, Worker
+from gpubench.engine.process import Cancelled, Supervision, Worker
 from gpubench.engine.scratch import Scratch
 from gpubench.measure.seat import ANYWHERE, Seat
 from gpubench.model.device import Device
 from gpubench.model.hosted import HostedWorkload
 from gpubench.model.protocol import Protocol
 from gpubench.model.record import Point
-from gpubench.model.status import PointError, Status
+from gpubench.model.status import Killed, PointError, Status
 from gpubench.model.threads import first_cores
 
 # Enough for a search's finalists. Each may hold a context on a GPU.

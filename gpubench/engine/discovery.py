@@ -13,13 +13,13 @@ from gpubench.engine import standby
 from gpubench.engine.bare_cpu import bare_cpu
 from gpubench.engine.environment import driver_settings
 from gpubench.engine.models import ClusterDevice, model_of
-from gpubench.engine.process import Killed, Supervision, Worker
+from gpubench.engine.process import Supervision, Worker
 from gpubench.measure.phase import Phase
 from gpubench.measure.seat import ANYWHERE, Seat
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
 from gpubench.model.hosted import HOST
-from gpubench.model.status import PointError, Status
+from gpubench.model.status import Killed, PointError, Status
 from gpubench.model.threads import cpu_label, usable_cores
 from gpubench.model.workload import Workload
 

@@ -23,12 +23,12 @@ from gpubench.engine import unforked
 from gpubench.engine.build_room import check_room, pocl_cache
 from gpubench.engine.environment import surroundings
 from gpubench.measure import family
-from gpubench.measure.child import how_it_ended
+from gpubench.measure.child import how_it_ended, was_killed
 from gpubench.measure.phase import LAYOUT, Phase, PhaseClock
 from gpubench.measure.seat import ANYWHERE, Seat
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
-from gpubench.model.status import PointError, Status
+from gpubench.model.status import Killed, PointError, Status
 
 POLL_SECONDS = 0.1
 KEPT_OUTPUT_BYTES = 2000
@@ -38,15 +38,10 @@ REAP_SECONDS = 1.0
 # How a worker died decides whether its point is to blame, so that is worth a longer wait.
 VERDICT_SECONDS = 20.0
 COMPILING = (Phase.START, Phase.BUILD, Phase.FIRST_LAUNCH)
-OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Cancelled(Exception):
     """The job was stopped."""
-
-
-class Killed(PointError):
-    """Somebody else ended the worker, so the point is not to blame."""
 
 
 @dataclass
@@ -140,6 +135,8 @@ class Worker:
         status, message, tainted = content
         if tainted:
             self.close()
+        if kind == "killed":
+            raise Killed(status, message)
         if status is Status.BUILD_FAILED:
             self._check_room()
         raise PointError(status, message)
@@ -214,7 +211,7 @@ class Worker:
         message = f"The worker {ending} while {phase}."
         message += f" It printed:\n{printed}" if printed else ""
         status = Status.BUILD_FAILED if phase is Phase.BUILD else Status.CRASHED
-        if code and -code in OUTSIDE_SIGNALS:
+        if was_killed(code):
             return Killed(status, message)
         if phase in COMPILING:
             self._check_room()

@@ -17,7 +17,6 @@ from gpubench.engine.builders import Builders, pool_size
 from gpubench.engine.crew import Crew
 from gpubench.engine.discovery import ATTEMPTS, KILLED_OFTEN
 from gpubench.engine.exclusion import alone_on
-from gpubench.engine.process import Killed
 from gpubench.engine.references import References, SharedSupervision
 from gpubench.measure.link import Task, build_of
 from gpubench.measure.phase import Phase
@@ -25,7 +24,7 @@ from gpubench.model.hosted import HostedWorkload
 from gpubench.model.program import Program
 from gpubench.model.protocol import Protocol
 from gpubench.model.record import Point, Record
-from gpubench.model.status import PointError, Status, blamed_on
+from gpubench.model.status import Killed, PointError, Status, blamed_on
 
 # A probe waits for many short solves at once, for about a quarter of this.
 BURST_SECONDS = 1.0

@@ -15,7 +15,7 @@ from gpubench.measure.link import Task
 from gpubench.measure.probes.base import Invocation
 from gpubench.model.one_run import CommandWorkload
 from gpubench.model.source_files import is_code
-from gpubench.model.status import PointError, Status
+from gpubench.model.status import Killed, PointError, Status
 
 COMPILED = (b"\x7fELF", b"!<arch>\n", b"\xcf\xfa\xed\xfe")
 # Dates for what is surely a product, and for what may be a product or a source.
@@ -75,6 +75,8 @@ class BuildFolder:
                 outcome.made = after
             elif after:
                 self._refuse_anothers(after)
+        except Killed:  # which says nothing of the recipe, and is not noted
+            raise
         except PointError as error:
             outcome.status, outcome.message = error.status, str(error)
             shutil.rmtree(self.path, ignore_errors=True)
@@ -123,7 +125,8 @@ class BuildFolder:
         if ending.code:
             hint = "" if self._workload.copied else " It ran in an empty folder: see cwd=."
             message = f"{step[0]} {child.how_it_ended(ending.code)}.{hint}{ending.last_lines()}"
-            raise PointError(Status.BUILD_FAILED, message)
+            failure = Killed if child.was_killed(ending.code) else PointError
+            raise failure(Status.BUILD_FAILED, message)
         return ending.seconds
 
     def _outside_program(self) -> str:

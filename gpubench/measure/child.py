@@ -22,6 +22,7 @@ KEPT_BYTES = 4 << 20
 CHUNK_BYTES = 1 << 20
 QUOTED_LINES, QUOTED_CHARACTERS = 15, 1500
 POLL_SECONDS = 0.2
+OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 # One thread for every run: one started meanwhile would inherit the program's counters.
 _reader = ThreadPoolExecutor(1, thread_name_prefix="gpubench output")
@@ -78,6 +79,11 @@ def how_it_ended(code: int) -> str:
         return f"exited with status {code}"
     name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
     return f"died of {name} ({signal.strsignal(-code)})"
+
+
+def was_killed(code: int | None) -> bool:
+    """Whether it died of a signal that others send, rather than of one that a fault raises."""
+    return code is not None and -code in OUTSIDE_SIGNALS
 
 
 def run(invocation: Invocation, timeout: float, meter: Meter | None = None) -> Ending:

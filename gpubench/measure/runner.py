@@ -24,7 +24,7 @@ from gpubench.model.hosted import COUNTS
 from gpubench.model.one_run import CommandWorkload
 from gpubench.model.printed import TIME, UNDECLARED
 from gpubench.model.record import Record
-from gpubench.model.status import PointError, Status, blamed_on
+from gpubench.model.status import Killed, PointError, Status, blamed_on
 from gpubench.model.units import readable
 
 OWN_OUTPUT = "the program's output"
@@ -88,7 +88,7 @@ class Runner:
         if ending.code:
             status = Status.CRASHED if ending.code < 0 else Status.LAUNCH_FAILED
             message = f"{self._name} {child.how_it_ended(ending.code)}.{ending.last_lines()}"
-            raise PointError(status, message)
+            raise (Killed if child.was_killed(ending.code) else PointError)(status, message)
         return ending
 
     def _cannot_start(self, error: OSError) -> str:

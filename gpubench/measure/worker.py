@@ -23,7 +23,7 @@ from gpubench.model.fingerprint import INSTALLED
 from gpubench.model.hosted import HOST
 from gpubench.model.readings import Readings
 from gpubench.model.record import Record
-from gpubench.model.status import PointError, Status, blamed_on
+from gpubench.model.status import Killed, PointError, Status, blamed_on
 from gpubench.model.workload import Workload
 
 if TYPE_CHECKING:
@@ -120,7 +120,8 @@ def main(pipe: int, lifeline: int, clock: int) -> None:
             try:
                 link.send("done", _serve_one(link, requests))
             except PointError as error:
-                link.send("failed", (error.status, str(error), error.tainted))
+                kind = "killed" if isinstance(error, Killed) else "failed"
+                link.send(kind, (error.status, str(error), error.tainted))
     except ConnectionError:
         line.wait()
 

@@ -31,6 +31,10 @@ class PointError(Exception):
         self.tainted = tainted
 
 
+class Killed(PointError):
+    """Somebody else ended the worker or its program, so the point is not to blame."""
+
+
 @contextmanager
 def blamed_on(
     step: str, status: Status = Status.INVALID, *, tainted: bool = False

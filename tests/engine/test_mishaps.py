@@ -20,12 +20,12 @@ from support import saxpy
 import gpubench as gb
 from gpubench.engine import lock, process
 from gpubench.engine.journal import Journal, read_journal
-from gpubench.engine.process import Cancelled, Killed, Supervision, Worker
+from gpubench.engine.process import Cancelled, Supervision, Worker
 from gpubench.engine.request import read_request
 from gpubench.model import atomic
 from gpubench.model.record import Record
 from gpubench.model.statistics import Estimate
-from gpubench.model.status import PointError, Status
+from gpubench.model.status import Killed, PointError, Status
 
 pytestmark = pytest.mark.soak
 

@@ -140,6 +140,19 @@ def test_the_next_run_clears_what_a_cancelled_batch_job_left_and_nothing_else(tm
     assert not leftover_folders() and users.exists()
 
 
+@pytest.mark.filterwarnings("ignore:No point is ok")
+@pytest.mark.parametrize("victim", ["program", "build"])
+def test_what_is_killed_from_outside_is_tried_again_and_never_journalled(victim, tmp_path):
+    log = tmp_path / "log"
+    dies = ["sh", "-c", 'echo >> "$0"; [ $(wc -l < "$0") -gt 4 ] || kill -TERM $$', str(log)]
+    command = gb.Command(dies) if victim == "program" else gb.Command(["true"], build=dies)
+    options = {"protocol": QUICK, "store": tmp_path / "journal"}
+    ds = gb.run(command, **options)
+    assert ds.status == "crashed" and "SIGTERM" in ds.message.item()
+    assert log.read_text() == "\n" * 3
+    assert gb.run(command, **options).status == "ok"
+
+
 def test_values_reach_the_program_as_text(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", "/theirs")
     value = "{n} $(echo no); *"
