@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpubench.engine.journal_file import DAMAGED, connected, reporting, unusable
+from gpubench.engine.models import ClusterDevice, traits_of
 from gpubench.model.errors import GpubenchError
 from gpubench.model.labels import to_json
 from gpubench.model.readings import Readings
@@ -41,6 +42,8 @@ ROWS = "SELECT rowid, key, point, record, samples FROM points"
 # Past damage, rows are tried one by one at first, and then in strides of this share of the gap.
 STRIDE = 1 / 256
 LAST_ROW = 1 << 32
+# Among the labels of a cluster's point. Its `device` is unique only within one call.
+TRAITS = "device traits"
 
 Entry = tuple[dict[str, Any], Record]  # a point's parameters and labels, and its record
 
@@ -77,6 +80,8 @@ class Journal:
 
     def put(self, key: str, point: Point, record: Record) -> None:
         where = {**point.config, **point.labels, "repeat": point.repeat}
+        if isinstance(point.device, ClusterDevice):
+            where[TRAITS] = traits_of(point.device.model)
         fields = {n: v for n, v in vars(record).items() if n not in ("samples", "source")}
         fields["readings"] = dict(vars(record.readings))
         if own := [m for m in point.workload.app.metrics if m.name in record.readings.values]:

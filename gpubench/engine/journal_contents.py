@@ -8,8 +8,9 @@ import numpy as np
 import xarray as xr
 
 from gpubench.applications.catalogue import bundled
-from gpubench.engine.journal import Entry, read_journal
+from gpubench.engine.journal import TRAITS, Entry, read_journal
 from gpubench.engine.metrics import find_metric, known_metrics
+from gpubench.engine.models import set_apart
 from gpubench.engine.screening import BATCH
 from gpubench.engine.sites import DEVICE_ID, DRIVER
 from gpubench.model.errors import GpubenchError
@@ -24,6 +25,7 @@ from gpubench.results.imported import ABSENT, Columns, Extra, caution, imported
 def journal_dataset(path: str | os.PathLike[str]) -> xr.Dataset:
     """A trial for each stored measurement, in the order taken."""
     places, records = zip(*_entries(path), strict=True)
+    _name_models_apart(places)
     identity = {name: [place.pop(name) for place in places] for name in ("app", "device", "repeat")}
     identity["cache"] = [Protocol.from_json(record.protocol).cache for record in records]
     names = dict.fromkeys(name for place in places for name in place)
@@ -63,6 +65,13 @@ def _entries(path: str | os.PathLike[str]) -> list[Entry]:
             f"{lost} left out. Repeat the call {how}."
         )
     return found.entries
+
+
+def _name_models_apart(places: Sequence[dict[str, Any]]) -> None:
+    described = [(place["device"], tuple(place.pop(TRAITS, ()))) for place in places]
+    labels = set_apart({(name, traits) for name, traits in described if traits})
+    for place, each in zip(places, described, strict=True):
+        place["device"] = labels.get(each, place["device"])
 
 
 def _value(place: Mapping[str, Any], name: str) -> Any:

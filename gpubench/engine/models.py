@@ -1,7 +1,8 @@
 """Which devices are of one model, so that their timings may share a label."""
 
+import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from gpubench.model.device import Device
 NUMBERING = re.compile(r" #\d+(?=( \([^()]*\))?$)")
 # Variables that only choose among a host's cards. A batch system sets them for each job.
 CHOOSING = re.compile(r"VISIBLE_DEVICES|DEVICE_ORDINAL|DEVICE_ORDER")
+
+Described = tuple[str, tuple[str, ...]]  # a name, and the traits of a model that has it
 
 
 class Model(NamedTuple):
@@ -43,21 +46,26 @@ def model_of(device: Device) -> Model:
 
 def labels_of(models: Sequence[Model]) -> dict[Model, str]:
     """Each model's name, with whatever sets it apart from others of that name."""
+    labels = set_apart({(model.name, traits_of(model)) for model in models})
+    return {model: labels[model.name, traits_of(model)] for model in models}
+
+
+def set_apart(described: Collection[Described]) -> dict[Described, str]:
     labels = {}
-    for model in models:
-        namesakes = [_traits(other) for other in models if other.name == model.name]
-        traits = (t for t in _traits(model) if not all(t in others for others in namesakes))
-        apart = ", ".join(traits)
-        labels[model] = f"{model.name} [{apart}]" if apart else model.name
+    for name, traits in described:
+        namesakes = [theirs for other, theirs in described if other == name]
+        apart = ", ".join(t for t in traits if not all(t in theirs for theirs in namesakes))
+        labels[name, traits] = f"{name} [{apart}]" if apart else name
     return labels
 
 
-def _traits(model: Model) -> list[str]:
+@functools.cache
+def traits_of(model: Model) -> tuple[str, ...]:
     sizes = (f"{model.compute_units} units", f"{model.gibibytes} GiB")
     caches = (f"{level} {size >> 10} KiB" for level, size in model.caches)
     settings = (f"{name}={value}" for name, value in model.settings)
     driver = model.driver or "no driver"
-    return [model.kind, model.backend, driver, *sizes, *caches, *model.features, *settings]
+    return (model.kind, model.backend, driver, *sizes, *caches, *model.features, *settings)
 
 
 @dataclass(frozen=True, kw_only=True)

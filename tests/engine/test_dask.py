@@ -268,6 +268,20 @@ def test_one_card_that_two_workers_show_as_two_models_serves_both(empty, monkeyp
         assert (ds.time.sel(device=f"Ace [GPU_MODE={mode}]") == mode).all()
 
 
+def test_namesakes_from_separate_calls_load_from_one_journal_under_two_labels(empty, tmp_path):
+    command = gb.Command(["sh", "-c", "echo $GPU_MODE"], parse=r"(?P<time>\d+)", time_unit="s")
+    options = {"protocol": QUICK, "store": tmp_path / "journal", "executor": empty.client}
+    for mode, labels in [("1", ["Ace"]), ("2", ["Ace [GPU_MODE=1]", "Ace [GPU_MODE=2]"])]:
+        empty.start(mode, card="Ace", variables={"GPU_MODE": mode})
+        empty.wait()
+        assert gb.run(command, device="Ace", **options).device == "Ace"
+        empty.kill(mode)
+        empty.wait()
+        ds = gb.load(tmp_path / "journal")
+        assert ds.device.values.tolist() == labels and ds.time[-1] == int(mode)
+        assert not any("traits" in name for name in ds.variables)
+
+
 CLIENT = """
 import sys, pathlib, time, distributed, gpubench as gb
 folder = pathlib.Path(sys.argv[2])
