@@ -18,7 +18,7 @@ from gpubench.model.labels import NOT_APPLICABLE
 from gpubench.model.metric import Metric
 from gpubench.model.protocol import Protocol
 from gpubench.model.record import Record
-from gpubench.results.assembly import outcomes
+from gpubench.results.assembly import outcomes, time_name
 from gpubench.results.imported import ABSENT, Columns, Extra, caution, imported
 
 
@@ -46,7 +46,7 @@ def journal_dataset(path: str | os.PathLike[str]) -> xr.Dataset:
         extras=_readings(records, kernels),
         roles=_roles(set(identity["app"]), names),
         kernels=kernels,
-        time_name="device time",
+        time_name=time_name(records),
     )
     return imported(columns)
 

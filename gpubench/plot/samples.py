@@ -39,7 +39,8 @@ def sample_clouds(ds: xr.Dataset, col: str | None, ax: Axes | None) -> Figure:
     layout = strips(replace(found, rows=rows), col, ax)
     for panel, part in layout.panels:
         # The pooled table has a row for each group, in the groups' order.
-        _draw(panel, part, [samples[groups == index] for index in part.index])
+        clouds = [samples[groups == index] for index in part.index]
+        _draw(panel, part, clouds, canvas.name_of(ds["time"]))
     layout.caption(CAPTION, "Repeats alternate in colour." * (len(groups) > len(found.rows)))
     key = canvas.key(color=canvas.INK, marker="|", ms=9, mew=1.5)
     # Another tool's time need not be the median of the samples that it kept.
@@ -48,7 +49,7 @@ def sample_clouds(ds: xr.Dataset, col: str | None, ax: Axes | None) -> Figure:
     return layout.figure
 
 
-def _draw(ax: Axes, rows: pd.DataFrame, samples: list[np.ndarray]) -> None:
+def _draw(ax: Axes, rows: pd.DataFrame, samples: list[np.ndarray], time_name: str) -> None:
     medians = rows["time"][is_ok(rows)]
     if medians.empty:
         ax.set_xticks([])
@@ -74,6 +75,5 @@ def _draw(ax: Axes, rows: pd.DataFrame, samples: list[np.ndarray]) -> None:
     margin = max((high / low) ** 0.04, 1.002)
     ax.set_xlim(low / margin, high * margin)
     canvas.label_with_units(ax.xaxis, "1" if is_relative else "s")
-    ax.set_xlabel(
-        "sample over the time at the right" if is_relative else "device time", color=canvas.INK
-    )
+    label = "sample over the time at the right" if is_relative else time_name
+    ax.set_xlabel(canvas.plain(label), color=canvas.INK)

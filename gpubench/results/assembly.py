@@ -48,9 +48,16 @@ def assemble(
             **labels,
         },
     )
+    ds["time"].attrs["long_name"] = time_name(records)
     ds = ds.assign_coords(sample=np.arange(ds.sizes["sample"]))
     ds = ds.assign(metric_variables(points, records, metrics, kernels))
     return ds.assign(_undeclared(records, ds))
+
+
+def time_name(records: Sequence[Record]) -> str:
+    """A function's or a program's time has no launches in it, and is not the device's alone."""
+    is_hosted = any(record.timer and not record.kernel_time for record in records)
+    return "time" if is_hosted else schema.attributes("time")["long_name"]
 
 
 def _undeclared(records: Sequence[Record], ds: xr.Dataset) -> dict[str, Any]:

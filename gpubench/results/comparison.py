@@ -21,8 +21,8 @@ from gpubench.results.schema import TRIAL
 
 VERDICTS = ("slower", "faster", "same", "ambiguous")
 VARIABLES = {
-    "old_time": {"units": "s", "long_name": "old device time"},
-    "new_time": {"units": "s", "long_name": "new device time"},
+    "old_time": {"units": "s", "long_name": "old time"},
+    "new_time": {"units": "s", "long_name": "new time"},
     "ratio": {"units": "1", "long_name": "new time / old time", "better": "lower"},
     "ratio_low": {"units": "1", "long_name": "lower end of the interval of ratio"},
     "ratio_high": {"units": "1", "long_name": "upper end of the interval of ratio"},

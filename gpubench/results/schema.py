@@ -22,7 +22,7 @@ NUMBERS = {
         for name in WITH_INTERVALS
         for end, word in (("low", "lower"), ("high", "upper"))
     },
-    "time_samples": ("s", "samples of device time, in the order taken"),
+    "time_samples": ("s", "samples of time, in the order taken"),
     "kernel_time": ("s", "device time by kernel"),
     "launches": ("1", "launches in one solve"),
     "operations": ("op", "operations in one solve"),

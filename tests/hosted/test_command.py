@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from support import QUICK, statuses
+from support import QUICK, saxpy, statuses
 
 import gpubench as gb
 from gpubench.engine.scratch import Scratch
@@ -151,6 +151,14 @@ def test_what_is_killed_from_outside_is_tried_again_and_never_journalled(victim,
     assert ds.status == "crashed" and "SIGTERM" in ds.message.item()
     assert log.read_text() == "\n" * 3
     assert gb.run(command, **options).status == "ok"
+
+
+def test_only_a_kernels_time_is_called_device_time(tmp_path):
+    options = {"device": "cpu", "protocol": QUICK, "store": tmp_path / "journal"}
+    for workload, name in [(saxpy(), "device time"), (gb.Command(["true"]), "time")]:
+        ds = gb.run(workload, **options)
+        assert ds.time.long_name == gb.load(options["store"]).time.long_name == name
+        assert ds.gb.plot.distribution().axes[0].get_xlabel() == name
 
 
 def test_values_reach_the_program_as_text(monkeypatch):
