@@ -22,10 +22,12 @@ class Scratch:
 
     def __init__(self, purpose: str) -> None:
         _remove_abandoned()
-        self.path = Path(tempfile.mkdtemp(prefix=f"{PREFIX}{purpose}-")).resolve()
+        prefix = f"{PREFIX}{purpose}-"
+        folder = tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
+        self.path = Path(folder.name).resolve()
         descriptor, draft = tempfile.mkstemp(dir=self.path)
         unforked.withhold(descriptor)
-        self._remove = weakref.finalize(self, _release, self.path, descriptor, os.getpid())
+        self._remove = weakref.finalize(self, _release, folder, descriptor)
         with suppress(OSError):  # on a file system without locks, only its owner removes it
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             Path(draft).rename(self.path / _lock_name())
@@ -39,11 +41,10 @@ def _lock_name() -> str:
     return f".owned-on-{platform.node()}"
 
 
-def _release(folder: Path, descriptor: int, owner: int) -> None:
+def _release(folder: tempfile.TemporaryDirectory[str], descriptor: int) -> None:
     unforked.forget(descriptor)
     os.close(descriptor)
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
+    folder.cleanup()
 
 
 def _remove_abandoned() -> None:

@@ -161,6 +161,22 @@ def test_only_a_kernels_time_is_called_device_time(tmp_path):
         assert ds.gb.plot.distribution().axes[0].get_xlabel() == name
 
 
+def test_read_only_folders_of_a_build_are_removed_too():
+    code = """if True:
+        import os, sys, tempfile
+        from gpubench.engine.scratch import Scratch
+        if os.getuid() == 0:  # whom permissions do not stop
+            os.setuid(65534)
+            tempfile.tempdir = "/tmp"
+        scratch = Scratch("builds")
+        (scratch.path / "sealed" / "inner").mkdir(parents=True)
+        (scratch.path / "sealed").chmod(0o500)
+        scratch.close()
+        sys.exit(scratch.path.exists())
+    """
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
 def test_values_reach_the_program_as_text(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", "/theirs")
     value = "{n} $(echo no); *"
