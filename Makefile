@@ -1,14 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INTEL := $(VENV)/intel-opencl
 
-.PHONY: lab test notebooks soak lint
+.PHONY: lab test notebooks soak runtimes lint
 
 lab: $(VENV)/.installed
 	$(BIN)/gpubench lab --folder notebooks $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not (notebook or browser or soak)" $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not (notebook or browser or soak or runtimes)" $(ARGS)
 
 notebooks: $(VENV)/.installed-dev
 	$(BIN)/pytest -m "notebook or browser" --durations 0 $(ARGS)
@@ -16,6 +17,9 @@ notebooks: $(VENV)/.installed-dev
 soak: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m soak
 	$(BIN)/python benchmarks/soak.py --short $(ARGS)
+
+runtimes: $(VENV)/.installed-dev $(INTEL)/.installed
+	GPUBENCH_INTEL_OPENCL=$(abspath $(INTEL))/lib/libintelocl.so $(BIN)/pytest -m runtimes $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -25,6 +29,11 @@ lint: $(VENV)/.installed-dev
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
+
+# A second CPU runtime that shares no code with PoCL. It is 800 MB, and for x86-64 only.
+$(INTEL)/.installed: | $(BIN)/pip
+	$(BIN)/pip install --quiet --prefix $(INTEL) intel-opencl-rt==2026.2.1 intel-cmplr-lib-rt==2026.2.1
+	touch $@
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .

@@ -120,6 +120,8 @@ TUNERS = {"gpubench": with_gpubench, "Kernel Tuner": with_kernel_tuner}
 
 
 def timed_in_a_new_process(tuner, device):
+    from gpubench.backends import pocl
+
     with tempfile.TemporaryDirectory() as cache:
         command = [
             sys.executable,
@@ -130,10 +132,11 @@ def timed_in_a_new_process(tuner, device):
             "--driver",
             device.driver,
         ]
+        # Both tuners get the runtime that was downloaded, if one was, but no cached build.
+        runtime = pocl.variables(os.environ) | {"GPUBENCH_RUNTIME_DIR": str(pocl.folder().parent)}
+        env = os.environ | runtime | dict.fromkeys(CACHES, cache)
         started = time.perf_counter()
-        done = subprocess.run(
-            command, env=os.environ | dict.fromkeys(CACHES, cache), capture_output=True, text=True
-        )
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
         seconds = time.perf_counter() - started
     if done.returncode:
         sys.exit(done.stderr)

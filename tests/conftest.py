@@ -1,11 +1,23 @@
+import contextlib
 import fcntl
 import os
 import tempfile
 from pathlib import Path
 
 import pytest
+from mock_platforms import Machine
 
 import gpubench as gb
+from gpubench.backends import pocl
+from gpubench.engine import discovery, standby
+
+
+def pytest_sessionstart():
+    """As for a user, this downloads PoCL if nothing else works. Tests may then move the cache."""
+    with contextlib.suppress(gb.GpubenchError):  # the tests that need it say why
+        discovery.select("cpu")
+    standby.close_all()
+    os.environ["GPUBENCH_RUNTIME_DIR"] = str(pocl.folder().parent)
 
 
 def pytest_runtest_setup(item):
@@ -31,6 +43,12 @@ def samples():
     if not folder or not Path(folder).is_dir():
         pytest.skip("GPUBENCH_SAMPLES names no folder")
     return Path(folder)
+
+
+@pytest.fixture
+def machine(monkeypatch, tmp_path):
+    """One with no OpenCL driver, until a test gives it mock platforms or lets it download."""
+    return Machine(monkeypatch, tmp_path)
 
 
 @pytest.fixture(scope="module")

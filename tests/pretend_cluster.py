@@ -18,7 +18,10 @@ class Loopback:
         self.client, self._folder, self.workers = client, folder, {}
 
     def start(self, name, *, host=None, variables=None, **pretence):
-        """`card` makes its only device a GPU of that model; `release` is the version it claims."""
+        """`card` makes its only device a GPU of that model; `release` is the version it claims.
+
+        `download` is a folder to link to in place of downloading PoCL.
+        """
         host = host or name
         (locks := self._folder / host).mkdir(exist_ok=True)
         env = os.environ | {SETTINGS: json.dumps({"host": host, **pretence}), "TMPDIR": str(locks)}
@@ -63,16 +66,24 @@ def until(condition, seconds=90):
         time.sleep(0.02)
 
 
-def _pretend(host, card=None, release=None):
+def _pretend(host, card=None, release=None, download=None):
     import dataclasses
     import platform
 
+    from gpubench.backends import pocl
     from gpubench.engine import discovery, survey
     from gpubench.engine.bare_cpu import bare_cpu
     from gpubench.model import version
 
     platform.node = survey.machine = lambda: host
     version.__version__ = release or version.__version__
+
+    def install():
+        pocl.folder().parent.mkdir()
+        pocl.folder().symlink_to(download)
+
+    if download:
+        pocl.install = install
     if card:
         fake = {"id": "opencl:0", "name": card, "kind": "gpu", "backend": "opencl"}
         device = dataclasses.replace(bare_cpu(), **fake, driver="none", physical="card")

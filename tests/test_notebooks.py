@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from mock_platforms import APPLE_SILICON, MOCKS
 
 nbclient = pytest.importorskip("nbclient")
 nbformat = pytest.importorskip("nbformat")
@@ -26,6 +27,20 @@ def test_a_notebook_runs_from_top_to_bottom(path, tmp_path):
     resources = {"metadata": {"path": tmp_path}}
     nbclient.NotebookClient(notebook, timeout=600, resources=resources).execute()
     assert any(cell.get("outputs") for cell in notebook.cells)
+
+
+@pytest.mark.notebook
+@pytest.mark.parametrize("number", ["03", "06"])
+def test_the_tutorials_about_the_cpu_run_where_only_a_gpu_has_a_driver(
+    number, machine, monkeypatch
+):
+    machine.has(APPLE_SILICON)
+    monkeypatch.setenv("PYTHONPATH", str(MOCKS))
+    notebook = nbformat.read(next(FOLDER.glob(f"tutorials/{number}_*.ipynb")), 4)
+    nbclient.NotebookClient(notebook, timeout=600).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", ()) for output in outputs) >= 2
+    assert "No point is ok" not in str(outputs)
 
 
 @EACH

@@ -1,27 +1,37 @@
 """What there is to choose from: devices, applications and metrics."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from html import escape
 from typing import Any
 
 import pandas as pd
 
 from gpubench.applications.catalogue import bundled
 from gpubench.engine import discovery
-from gpubench.engine.availability import device_problem, unavailable
+from gpubench.engine.availability import unavailable
 from gpubench.engine.cluster import Cluster
 from gpubench.engine.metrics import known_metrics, metric_sets, register_metric
 from gpubench.engine.models import ClusterDevice
 from gpubench.model.application import Application
 from gpubench.model.device import Device
-from gpubench.model.errors import GpubenchError, GpubenchWarning
+from gpubench.model.errors import GpubenchWarning
 from gpubench.model.units import readable
 
-__all__ = ["apps", "device_problem", "devices", "known_metrics", "metrics", "register_metric"]
+__all__ = ["apps", "devices", "known_metrics", "metrics", "register_metric"]
 
 
 class Devices(list[Device]):
-    """A list that shows itself as a table."""
+    """A list that shows itself as a table. `advice` says what to do if no device works."""
+
+    def __init__(self, devices: Iterable[Device], advice: str = "") -> None:
+        super().__init__(devices)
+        self.advice = advice
+
+    @property
+    def notes(self) -> list[str]:
+        """What stands under the table. The advice includes the devices' problems."""
+        return [self.advice] if self.advice else [d.problem for d in self if d.problem]
 
     def _frame(self) -> pd.DataFrame:
         columns = ("id", "name", "kind", "backend", "driver", "compute_units")
@@ -30,27 +40,38 @@ class Devices(list[Device]):
         if any(hosts := [d.hosts if isinstance(d, ClusterDevice) else () for d in self]):
             names = [", ".join(dict.fromkeys(each)) for each in hosts]
             frame = frame.assign(count=list(map(len, hosts)), hosts=names)
+        if any(d.problem for d in self):
+            frame = frame.assign(
+                status=["cannot run kernels" if d.problem else "works" for d in self]
+            )
         return frame.set_index("id")
 
     def __repr__(self) -> str:
-        return self._frame().to_string() if self else discovery.no_device_advice()
+        return "\n".join([*([self._frame().to_string()] if self else []), *self.notes])
 
     def _repr_html_(self) -> str | None:
-        return self._frame().to_html() if self else None
+        notes = (f'<p style="white-space: pre-wrap">{escape(note)}</p>' for note in self.notes)
+        return self._frame().to_html() + "".join(notes) if self else None
 
 
 def devices(*, executor: Any = None) -> Devices:
     """This machine's devices, GPUs first. The first is what "auto" picks.
 
+    Each is tried once. One that cannot run kernels has a `problem`, and is left out if another
+    runtime works on the same hardware. If none works, PoCL is downloaded for the CPU.
+
     With a Dask client as `executor`, each model of device that its workers have. The `hosts` of
     such a one names the host of every device of that model.
     """
     if executor is None:
-        return Devices(discovery.find_devices())
+        advice = discovery.provide_a_device()
+        return Devices(discovery.to_show(discovery.find_devices()), advice)
     cluster = Cluster(executor)
+    cluster.provide_for(["auto"])
     for complaint in cluster.complaints:
         warnings.warn(complaint, GpubenchWarning, stacklevel=2)
-    return Devices(cluster.with_drivers)
+    shown = discovery.to_show(cluster.with_drivers)
+    return Devices(shown, "" if shown else "The cluster has no device for kernels.")
 
 
 def apps() -> Mapping[str, Application]:
@@ -66,9 +87,7 @@ def metrics(device: Any = "auto") -> pd.DataFrame:
     known = known_metrics(bundled().values())
     try:
         reasons = unavailable(discovery.select(device), known.values())
-    except GpubenchError as error:
-        if discovery.find_devices():
-            raise
+    except discovery.NoDevice as error:
         reasons = dict.fromkeys(known, str(error))
     sets = metric_sets()
     rows = [

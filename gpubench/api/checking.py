@@ -11,6 +11,7 @@ from gpubench.measure.probes.oclgrind import obstacle
 from gpubench.model.errors import GpubenchError
 from gpubench.model.hosted import HostedWorkload
 from gpubench.model.space import Space
+from gpubench.model.system import require_posix
 
 CHECKED_SIZE = "tiny"
 # Each point costs a process and a build, which take a second or more.
@@ -42,6 +43,7 @@ def check(
             f"{LONGEST_TIMEOUT:,.0f}."
         )
     device = simulator()
+    require_posix()
     request = read_request(what, params, device, inputs, recall=False)
     for entry in (each for each in request.entries if isinstance(each.workload, HostedWorkload)):
         raise GpubenchError(

@@ -13,7 +13,7 @@ import xarray as xr
 from gpubench.api import provenance
 from gpubench.api.running import Progress, Store, checked_protocol, launch
 from gpubench.engine.cluster import Cluster, cluster_of
-from gpubench.engine.discovery import find_devices, select
+from gpubench.engine.discovery import find_devices, has_failed, select
 from gpubench.engine.metrics import chosen_metrics
 from gpubench.engine.request import Entry, Request, device_for, read_request
 from gpubench.engine.sweep import Sweep
@@ -143,6 +143,7 @@ def _placed(
         here = _on_offer(cluster, is_hosted=bool(workload and workload.hosted))
         # The same CPU may have had another share of its cores.
         alike = [each for each in here if SHARE.sub("", each.name) == SHARE.sub("", name)]
+        alike = [each for each in alike if not has_failed(each)]
         same = min(alike, key=lambda each: each.name != name) if alike else "auto"
         return [device_for(same, workload, cluster)]
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
+from gpubench.backends import build_cache
 from gpubench.backends.cuda_driver import Memory, checked
 from gpubench.backends.cuda_kernels import Function, Module, dynamic_local_memory
 from gpubench.backends.cuda_queue import GRAPH_NAME, Queue
@@ -65,7 +66,8 @@ class Cuda:
         if binary is not None:
             return Module(pickle.loads(binary))  # from one of this job's own builders
         architecture = "sm_{}{}".format(*self._handle.compute_capability)
-        return Module(compile_cubin(build, architecture, build.kernels))
+        with build_cache.compiling(build) as keyed:  # NVRTC uses the driver's cache
+            return Module(compile_cubin(keyed, architecture, build.kernels))
 
     def binary(self, module: Module) -> bytes:
         return pickle.dumps(module.compiled)
@@ -145,8 +147,11 @@ class Cuda:
     ) -> bool:
         return False
 
-    def wait_until_started(self) -> None:
-        self._in_order()
+    def group_limit(self, module: Module, name: str) -> int:
+        return self._function(module, name).max_group
+
+    def calibrate(self, launch: Callable[[], Any]) -> None:
+        """The driver turns its events into milliseconds itself."""
 
     def finish(self) -> None:
         self._in_order()

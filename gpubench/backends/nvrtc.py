@@ -4,9 +4,12 @@ This calls cuda.core's own bindings, since its `Program` takes neither a user's 
 nor headers from memory.
 """
 
+import ctypes
 import functools
+import importlib.util
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from gpubench.backends.nvrtc_options import read_options
@@ -17,6 +20,12 @@ from gpubench.model.status import PointError, Status
 
 # The file in which NVRTC places its complaints about name expressions.
 NAME_MAP = "__nv_name_map"
+# Where NVIDIA's wheels put things under `nvidia/`. The headers are by CUDA's major version.
+NVRTC_12 = "cuda_nvrtc/lib/libnvrtc.so.12"
+WHEEL_HEADERS = {
+    12: ("cuda_runtime/include", "cuda_cccl/include", "cuda_nvcc/include"),
+    13: ("cu13/include", "cu13/include/cccl"),
+}
 
 
 @dataclass(frozen=True)
@@ -42,19 +51,53 @@ def compile_cubin(build: Build, architecture: str, kernels: Sequence[str] = ()) 
     return _compiled(build.text, {}, flags, kernels, build.text)
 
 
+def version() -> tuple[int, int] | None:
+    """None where there is no NVRTC."""
+    try:
+        return tuple(_bindings().nvrtcVersion()[1:])
+    except RuntimeError:
+        return None
+
+
+def capabilities() -> list[tuple[int, int]]:
+    """The compute capabilities that it can build for."""
+    return [divmod(number, 10) for number in _bindings().nvrtcGetSupportedArchs()[1]]
+
+
+@functools.cache
+def _bindings() -> Any:
+    """With the NVRTC of the extra that was installed last.
+
+    pip leaves the other extra's wheels in place, and the bindings would load the newer library.
+    """
+    from cuda import bindings
+    from cuda.bindings import nvrtc
+
+    if bindings.__version__.startswith("12.") and (found := _in_wheels([NVRTC_12])):
+        ctypes.CDLL(found[0])
+    return nvrtc
+
+
 @functools.cache
 def _toolkit_folders() -> list[str]:
+    """The wheels' headers of NVRTC's own release, and then whatever toolkit there is."""
     from cuda.pathfinder import find_nvidia_header_directory
 
+    major, _ = version() or (0, 0)
     found = map(find_nvidia_header_directory, ("cudart", "cccl", "nvcc"))
-    return list(dict.fromkeys(filter(None, found)))
+    return list(dict.fromkeys(filter(None, (*_in_wheels(WHEEL_HEADERS.get(major, ())), *found))))
+
+
+def _in_wheels(paths: Sequence[str]) -> list[str]:
+    spec = importlib.util.find_spec("nvidia")
+    roots = (spec and spec.submodule_search_locations) or ()
+    return [str(each) for root in roots for path in paths if (each := Path(root, path)).exists()]
 
 
 def _compiled(
     text: str, headers: Mapping[str, str], flags: list[str], kernels: Sequence[str], original: str
 ) -> Compiled:
-    from cuda.bindings import nvrtc
-
+    nvrtc = _bindings()
     contents, names = _encoded(list(headers.values())), _encoded(list(headers))
     (program,) = _checked(
         nvrtc.nvrtcCreateProgram(text.encode(), FIRST_FILE.encode(), len(names), contents, names)

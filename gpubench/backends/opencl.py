@@ -16,6 +16,8 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 import pyopencl as cl
 
+from gpubench.backends import build_cache
+from gpubench.backends.event_clock import tick_length
 from gpubench.backends.opencl_devices import POCL
 from gpubench.backends.runtime import Build, Resources, Shape
 from gpubench.backends.timeline import Timeline
@@ -30,6 +32,8 @@ MAX_PENDING_EVENTS = 4096
 # PoCL compiles each kernel once for grids below this width, and once for wider ones.
 POCL_SMALL_GRID = 65535
 START_POLL_SECONDS = 1e-4
+# NVIDIA's driver can hang on a fill of 2 GiB or more: https://github.com/inducer/pyopencl/issues/395
+MOST_FILLED_BYTES = 1 << 30
 # The numpy kinds that each C scalar accepts; the driver itself compares sizes at most.
 SCALAR_KINDS = {
     **dict.fromkeys(("char", "uchar"), ("biu", 1)),
@@ -69,6 +73,7 @@ def _reporting_faults(method: Callable[P, R]) -> Callable[P, R]:
 @dataclass
 class Module:
     program: Any
+    build: Build
     kernels: dict[str, Any] = field(default_factory=dict)
     fixed_local_memory: dict[str, int] = field(default_factory=dict)
     launched: set[tuple[Any, ...]] = field(default_factory=set)
@@ -89,9 +94,21 @@ class OpenCL:
         self._queue = cl.CommandQueue(self._context, properties=profiling)
         self._pending: deque[tuple[str, Any]] = deque()
         self._transfers: list[Any] = []
+        self._tick = 1.0
         self._timeline = Timeline()
 
     def build(self, build: Build, binary: bytes | None = None) -> Module:
+        if binary is not None:
+            return Module(self._program(build, binary), build)
+        for is_retry in (False, True):
+            with build_cache.compiling(build) as keyed:
+                program = self._program(keyed)
+                if is_retry or program.num_kernels:
+                    break
+            build_cache.discard(build)  # a damaged entry reads as a program with no kernels
+        return Module(program, build)
+
+    def _program(self, build: Build, binary: bytes | None = None) -> Any:
         options = [*build.options, "-cl-kernel-arg-info"]
         options += ["-cl-opt-disable"] if build.debug else []
         options += ["-cl-fast-relaxed-math"] if build.fast_math else []
@@ -102,7 +119,7 @@ class OpenCL:
                 program = cl.Program(self._context, [self._handle], [binary])
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", cl.CompilerWarning)
-                return Module(program.build(options))
+                return program.build(options)
         except cl.Error as error:
             raise PointError(
                 Status.BUILD_FAILED, explained(self._log(error), build.text)
@@ -149,12 +166,28 @@ class OpenCL:
 
     @_reporting_faults
     def fill(self, memory: Any, offset: int, nbytes: int, word: int) -> None:
-        if nbytes:
-            cl.enqueue_fill_buffer(self._queue, memory, np.array([word], np.uint32), offset, nbytes)
+        pattern, end = np.array([word], np.uint32), offset + nbytes
+        for start in range(offset, end, MOST_FILLED_BYTES):
+            size = min(MOST_FILLED_BYTES, end - start)
+            cl.enqueue_fill_buffer(self._queue, memory, pattern, start, size)
 
     def launch(
         self, module: Module, name: str, items: Shape, group: Shape | None, args: Sequence[Any]
     ) -> None:
+        if not self.compiles_at_launch(module, name, items, group):
+            self._enqueue(module, name, items, group, args)
+            return
+        with build_cache.compiling(module.build):
+            has_started = self._starts(self._enqueue(module, name, items, group, args))
+        if not has_started:
+            build_cache.discard(module.build)
+            message = f"The driver could not compile or link {name} for work-groups of {group}."
+            raise PointError(Status.BUILD_FAILED, message, tainted=True)
+        module.launched.add(_specialisation(name, items, group))
+
+    def _enqueue(
+        self, module: Module, name: str, items: Shape, group: Shape | None, args: Sequence[Any]
+    ) -> Any:
         kernel = self._kernel(module, name)
         try:
             for position, value in enumerate(args):
@@ -162,10 +195,19 @@ class OpenCL:
                 kernel.set_arg(position, cl.LocalMemory(value.nbytes) if is_local else value)
             event = cl.enqueue_nd_range_kernel(self._queue, kernel, items, group)
         except cl.Error as error:
-            raise self._refusal(kernel, name, group, error) from error
+            raise self._refusal(module, name, group, error) from error
         self._pending.append((name, event))
         if len(self._pending) >= MAX_PENDING_EVENTS:
             self._fold(MAX_PENDING_EVENTS // 2)
+        return event
+
+    @_reporting_faults
+    def _starts(self, event: Any) -> bool:
+        """Wait until a launch runs or fails, and say which."""
+        self._queue.flush()
+        while (status := event.command_execution_status) > cl.command_execution_status.RUNNING:
+            time.sleep(START_POLL_SECONDS)
+        return status >= 0
 
     def check_launch(self, module: Module, name: str, args: Sequence[Any]) -> None:
         kernel = self._kernel(module, name)
@@ -197,9 +239,9 @@ class OpenCL:
             module.fixed_local_memory[name] = kernel.get_work_group_info(query, self._handle)
         return module.kernels[name]
 
-    def _refusal(self, kernel: Any, name: str, group: Shape | None, error: Any) -> PointError:
+    def _refusal(self, module: Module, name: str, group: Shape | None, error: Any) -> PointError:
         # Asked only now, because NVIDIA's answer is often lower than what it will launch.
-        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._handle)
+        most = self.group_limit(module, name)
         too_large = (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.OUT_OF_RESOURCES)
         if error.code in too_large and group and math.prod(group) > most:
             return PointError(
@@ -242,18 +284,22 @@ class OpenCL:
     def compiles_at_launch(
         self, module: Module, name: str, items: Shape, group: Shape | None
     ) -> bool:
-        specialisation = (name, group or items, max(items) < POCL_SMALL_GRID)
-        if not self._is_pocl or specialisation in module.launched:
-            return False
-        module.launched.add(specialisation)
-        return True
+        return self._is_pocl and _specialisation(name, items, group) not in module.launched
+
+    def group_limit(self, module: Module, name: str) -> int:
+        query = cl.kernel_work_group_info.WORK_GROUP_SIZE
+        return self._kernel(module, name).get_work_group_info(query, self._handle)
 
     @_reporting_faults
-    def wait_until_started(self) -> None:
-        self._queue.flush()
-        _, event = self._pending[-1]
-        while event.command_execution_status > cl.command_execution_status.RUNNING:
-            time.sleep(START_POLL_SECONDS)
+    def calibrate(self, launch: Callable[[], Any]) -> None:
+        def stamp() -> int:
+            launch()
+            _, event = self._pending.pop()
+            event.wait()
+            return event.get_profiling_info(cl.profiling_info.START)
+
+        self._tick = tick_length(stamp)
+        self.collect()
 
     @_reporting_faults
     def finish(self) -> None:
@@ -263,7 +309,7 @@ class OpenCL:
     def collect(self) -> Timeline:
         self.finish()
         self._fold(len(self._pending))
-        timeline, self._timeline = self._timeline, Timeline()
+        timeline, self._timeline = self._timeline, Timeline(self._tick)
         return timeline
 
     @_reporting_faults
@@ -274,6 +320,10 @@ class OpenCL:
             name, event = self._pending.popleft()
             start = event.get_profiling_info(cl.profiling_info.START)
             self._timeline.add(name, start, event.get_profiling_info(cl.profiling_info.END))
+
+
+def _specialisation(name: str, items: Shape, group: Shape | None) -> tuple[Any, ...]:
+    return name, group or items, max(items) < POCL_SMALL_GRID
 
 
 def _check_argument(kernel: Any, name: str, position: int, value: Any) -> None:

@@ -15,7 +15,16 @@ from gpubench.model.device import Device
 from gpubench.model.threads import POCL_VARIABLES, is_confined, usable_cores
 
 POCL = "Portable Computing Language"
-KIND_ORDER = ("gpu", "cpu", "simulator")
+KIND_ORDER = ("gpu", "cpu", "accelerator", "simulator")
+# Software that poses as other hardware, by a part of its device's name. Its times mean nothing.
+EMULATORS = ("FPGA Emulation", "llvmpipe", "SwiftShader", "Microsoft Basic Render")
+# The wheel pocl-binary-distribution, which pip leaves behind on an upgrade. It builds, but gives
+# wrong results on CPUs newer than its LLVM.
+ABANDONED_POCL = "3.0-rc2"
+# Drivers that reach any vendor's GPU. The vendor's own has more features.
+PORTABLE = (POCL, "rusticl", "Clover", "clvk", "OpenCLOn12")
+# Roughly the arithmetic lanes in what each vendor calls a compute unit, by PCI vendor id.
+LANES = {0x10DE: 128, 0x1002: 64, 0x8086: 8}
 PCI_BUS_INFO = 0x410F
 GET_DEVICE_INFO_SLOT = 3
 GET_DEVICE_INFO = ctypes.CFUNCTYPE(
@@ -24,8 +33,10 @@ GET_DEVICE_INFO = ctypes.CFUNCTYPE(
 
 
 def find() -> list[tuple[Device, Any]]:
-    """Each device with its driver's handle: GPUs first, and newer drivers before older ones."""
-    handles = sorted(_handles(), key=lambda h: (KIND_ORDER.index(_kind(h)), _newest_first(h)))
+    """Each device with its driver's handle, in the order in which "auto" prefers them."""
+    platforms = _platforms()
+    ranked = ((_rank(handle, listed), handle) for listed in platforms for handle in listed)
+    handles = [handle for _, handle in sorted(ranked, key=lambda pair: pair[0])]
     found = []
     seen: Counter[str] = Counter()
     for number, handle in enumerate(handles):
@@ -49,30 +60,62 @@ def _seat_pocls_threads() -> None:
         os.environ.setdefault("POCL_AFFINITY", "1")
 
 
-def _handles() -> list[Any]:
+def _platforms() -> list[list[Any]]:
+    """The usable devices of each platform."""
     _seat_pocls_threads()
     try:
         platforms = cl.get_platforms()
     except cl.Error:  # No driver at all is reported as an error.
         return []
-    handles = []
-    # One driver can be registered twice.
-    for platform in {(p.name, p.version): p for p in platforms}.values():
+    found: dict[tuple[Any, ...], list[Any]] = {}
+    for platform in platforms:
         try:
-            handles += [h for h in platform.get_devices() if h.available and h.compiler_available]
+            handles = list(filter(_is_usable, platform.get_devices()))
         except cl.Error:
             continue
-    return handles
+        # One driver can be registered twice. But Intel's also gives each family of GPU a platform
+        # of the same name: https://github.com/intel/compute-runtime/issues/597
+        devices = ((handle.name, _pci_address(handle)) for handle in handles)
+        found.setdefault((platform.name, platform.version, *devices), handles)
+    return list(found.values())
+
+
+def _is_usable(handle: Any) -> bool:
+    is_emulator = any(part in handle.name for part in EMULATORS)
+    is_abandoned = (handle.platform.name, handle.driver_version) == (POCL, ABANDONED_POCL)
+    return handle.available and handle.compiler_available and not (is_emulator or is_abandoned)
 
 
 def _kind(handle: Any) -> str:
     if handle.platform.name == "Oclgrind":
         return "simulator"
-    return "cpu" if handle.type & cl.device_type.CPU else "gpu"
+    if handle.type & cl.device_type.CPU:
+        return "cpu"
+    return "gpu" if handle.type & cl.device_type.GPU else "accelerator"
 
 
-def _newest_first(handle: Any) -> list[int]:
-    return [-int(number) for number in re.findall(r"\d+", handle.driver_version)[:2]]
+def _rank(handle: Any, siblings: list[Any]) -> tuple[Any, ...]:
+    """Lower is better. Alike devices of one platform tie, and so keep their driver's order."""
+    kind, platform = _kind(handle), handle.platform.name
+    if kind == "gpu":
+        # Not every driver admits that a GPU is integrated, so size decides next.
+        gpus = (each for each in siblings if _kind(each) == "gpu")
+        lanes = max(each.max_compute_units * LANES.get(each.vendor_id, 64) for each in gpus)
+        preference: tuple[int, ...] = (_is_integrated(handle), platform in PORTABLE, -lanes)
+    else:
+        preference = (platform != POCL,)  # `threads` and the CPU's counters need PoCL
+    # Versions can be compared only within one vendor's driver.
+    newest_first = [-int(number) for number in re.findall(r"\d+", handle.driver_version)[:2]]
+    return KIND_ORDER.index(kind), preference, platform, newest_first
+
+
+def _is_integrated(handle: Any) -> bool:
+    try:
+        return bool(
+            handle.integrated_memory_nv if _is_nvidia(handle) else handle.host_unified_memory
+        )
+    except cl.Error:  # The second is deprecated.
+        return False
 
 
 def _describe(handle: Any, identifier: str, name: str) -> Device:
@@ -101,20 +144,26 @@ def _is_nvidia(handle: Any) -> bool:
 
 
 def _physical(handle: Any, name: str) -> str:
-    if _kind(handle) != "gpu":
+    if _kind(handle) in ("cpu", "simulator"):
         return "cpu"
-    if not _is_nvidia(handle):
-        return re.sub(r"\W+", "-", name)
-    if address := _pci_address(handle):
-        return card_address(*address)
-    try:
-        domain = handle.pci_domain_id_nv
-    except cl.Error:  # https://github.com/Oblomov/clinfo/issues/73
-        domain = 0
-    return card_address(domain, handle.pci_bus_id_nv, handle.pci_slot_id_nv)
+    address = _pci_address(handle)
+    return card_address(*address) if address else re.sub(r"\W+", "-", name)
 
 
 def _pci_address(handle: Any) -> tuple[int, int, int] | None:
+    """The domain, bus and device, by the standard query or else the vendor's own."""
+    if address := _standard_pci_address(handle):
+        return address
+    if _is_nvidia(handle):
+        try:
+            domain = handle.pci_domain_id_nv
+        except cl.Error:  # https://github.com/Oblomov/clinfo/issues/73
+            domain = 0
+        return domain, handle.pci_bus_id_nv, handle.pci_slot_id_nv
+    return None
+
+
+def _standard_pci_address(handle: Any) -> tuple[int, int, int] | None:
     """pyopencl cannot ask for it, so this calls the driver through the device's dispatch table."""
     if "cl_khr_pci_bus_info" not in handle.extensions:
         return None

@@ -29,6 +29,8 @@ def open_device(wanted: Device, *, timed: bool = True) -> Runtime:
 
         for device, handle in cuda_devices.find():
             if _is(device, wanted):
+                if device.problem:
+                    raise PointError(Status.INVALID, device.problem)
                 from gpubench.backends.cuda import Cuda
 
                 return Cuda(device, handle, timed=timed)

@@ -101,10 +101,13 @@ class Runtime(typing.Protocol):
         """Tell a profiler, if one is watching, that the solve starts or has ended."""
 
     def compiles_at_launch(self, module: Any, name: str, items: Shape, group: Shape | None) -> bool:
-        """Whether the driver will have to compile before it can start this launch."""
+        """Whether the driver has yet to compile for this launch. `launch` then waits for that."""
 
-    def wait_until_started(self) -> None:
-        """Return once the latest launch has begun to run."""
+    def group_limit(self, module: Any, name: str) -> int:
+        """A size of work-group that the kernel is sure to accept, as is any smaller one."""
+
+    def calibrate(self, launch: Callable[[], Any]) -> None:
+        """Learn the unit of the device's clock. `launch` queues one short kernel."""
 
     def finish(self) -> None: ...
 

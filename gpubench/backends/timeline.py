@@ -2,16 +2,17 @@
 
 from collections import Counter
 
-TICKS_PER_SECOND = 10**9
+NANOSECONDS = 10**9
 # How far a device's clock may run ahead of the host's before it is disbelieved.
 CLOCK_TOLERANCE = 1.05
 CLOCK_SLACK = 1e-3
 
 
 class Timeline:
-    """The launches of one solve. Stamps are integer nanoseconds, added in order of start."""
+    """The launches of one solve. Stamps count ticks of `tick` ns, and come in order of start."""
 
-    def __init__(self) -> None:
+    def __init__(self, tick: float = 1) -> None:
+        self._per_second = NANOSECONDS / tick
         self.launches: Counter[str] = Counter()
         self._by_kernel: Counter[str] = Counter()
         self._busy = 0
@@ -21,7 +22,8 @@ class Timeline:
 
     def add(self, kernel: str, start: int, end: int, launches: int = 1) -> None:
         if end < start:
-            self._fault = f"the driver says that {kernel} ended {start - end} ns before it started"
+            early = (start - end) * NANOSECONDS / self._per_second
+            self._fault = f"the driver says that {kernel} ended {early:.0f} ns before it started"
         if self._first_start is None:
             self._first_start = self._last_end = start
         self._busy += max(0, end - max(start, self._last_end))
@@ -32,15 +34,15 @@ class Timeline:
     @property
     def time(self) -> float:
         """The union of the kernels' intervals."""
-        return self._busy / TICKS_PER_SECOND
+        return self._busy / self._per_second
 
     @property
     def span(self) -> float:
-        return (self._last_end - (self._first_start or 0)) / TICKS_PER_SECOND
+        return (self._last_end - (self._first_start or 0)) / self._per_second
 
     @property
     def kernel_times(self) -> dict[str, float]:
-        return {kernel: total / TICKS_PER_SECOND for kernel, total in self._by_kernel.items()}
+        return {kernel: total / self._per_second for kernel, total in self._by_kernel.items()}
 
     def fault(self, host_seconds: float) -> str | None:
         """Why these stamps cannot be true, given how long the host waited for them."""

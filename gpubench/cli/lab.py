@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,7 +39,9 @@ def open_lab(folder: Path, options: Sequence[str]) -> None:
     ]
     if not any(option.startswith(("--ip", "--ServerApp.ip")) for option in options):
         command.append("--ip=127.0.0.1")
-    if os.geteuid() == 0 and "--allow-root" not in options:  # as in most containers
-        command.append("--allow-root")
+    if hasattr(os, "geteuid") and os.geteuid() == 0 and "--allow-root" not in options:
+        command.append("--allow-root")  # as in most containers
     os.chdir(folder)
+    if os.name == "nt":  # where exec would leave the server running behind the prompt
+        sys.exit(subprocess.call([*command, *options]))
     os.execv(sys.executable, [*command, *options])

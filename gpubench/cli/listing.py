@@ -6,16 +6,25 @@ from gpubench.model.errors import GpubenchError
 
 
 def device_list() -> str:
-    from gpubench.engine.discovery import find_devices, no_device_advice
+    from gpubench.api.catalogue import devices
     from gpubench.model.units import readable
 
-    if not (found := find_devices()):
-        raise GpubenchError(no_device_advice())
+    if not (found := devices()):
+        raise GpubenchError(found.advice)
     rows = [
-        (d.id, d.kind, d.name, d.driver, str(d.compute_units), readable(d.memory, "B"))
+        (
+            d.id,
+            d.kind,
+            d.name,
+            d.driver,
+            str(d.compute_units),
+            readable(d.memory, "B"),
+            "cannot run kernels" * bool(d.problem),
+        )
         for d in found
     ]
-    return _columns([("id", "kind", "name", "driver", "units", "memory"), *rows])
+    table = _columns([("id", "kind", "name", "driver", "units", "memory", ""), *rows])
+    return "\n".join([table, *found.notes])
 
 
 def application_list() -> str:

@@ -241,20 +241,16 @@ def lab(
 @app.command()
 def doctor() -> None:
     """Check that each device can build and run a kernel. If not, say what to install."""
-    from gpubench.api.catalogue import device_problem, devices
-    from gpubench.engine.discovery import no_device_advice
+    from gpubench.engine import discovery
     from gpubench.model.version import __version__
 
     typer.echo(f"gpubench {__version__}, Python {sys.version.split()[0]}")
-    if not (found := devices()):
-        raise GpubenchError(no_device_advice())
-    problems = [device_problem(device) for device in found]
-    for device, problem in zip(found, problems, strict=True):
-        typer.echo(
-            f"{device.id}  {device.name} ({device.kind}, {device.driver}): {problem or 'works'}"
-        )
-    if all(problems):
-        raise GpubenchError("No device works.")
+    advice = discovery.provide_a_device()
+    for device in discovery.marked(discovery.find_devices()):  # those that are hidden elsewhere too
+        verdict = device.problem or "works"
+        typer.echo(f"{device.id}  {device.name} ({device.kind}, {device.driver}): {verdict}")
+    if advice:
+        raise GpubenchError(advice.partition("\n")[0])
 
 
 def _say(message: object) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gpubench.engine.discovery import find_devices, no_device_advice, select
+from gpubench.api.catalogue import devices
+from gpubench.engine.discovery import select
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
 from gpubench.model.program import read_sources
@@ -26,18 +27,18 @@ def device_at(platform_id: Any, device_id: Any) -> Device:
     if isinstance(platform_id, str | Device) and device_id == 0:
         return select(platform_id)
     drivers: dict[str, list[Device]] = {}
-    for device in find_devices():
+    for device in (listed := devices()):
         if device.backend == "opencl":
             drivers.setdefault(device.driver, []).append(device)
     platforms = list(drivers.values())
     if not platforms:
-        raise GpubenchError(no_device_advice())
+        raise GpubenchError(listed.advice or "There is no OpenCL device. Give a device's name.")
     if is_index(platform_id, len(platforms)) and is_index(device_id, len(platforms[platform_id])):
         return platforms[platform_id][device_id]
     choices = "; ".join(
         f"({platform}, {number}) {device.name}"
-        for platform, devices in enumerate(platforms)
-        for number, device in enumerate(devices)
+        for platform, members in enumerate(platforms)
+        for number, device in enumerate(members)
     )
     raise GpubenchError(
         f"There is no device {device_id!r} on platform {platform_id!r}. Choose from: {choices}."

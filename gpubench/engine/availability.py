@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from gpubench.engine import discovery, standby
-from gpubench.engine.exclusion import alone_on, sharing_the_cores
+from gpubench.engine import standby
+from gpubench.engine.discovery import device_problem
+from gpubench.engine.exclusion import sharing_the_cores
 from gpubench.engine.metrics import by_probe
 from gpubench.engine.models import ClusterDevice
 from gpubench.engine.process import Supervision, Worker
@@ -13,24 +14,6 @@ from gpubench.model.metric import Metric, takes
 from gpubench.model.status import PointError
 
 LIMITS = {Phase.PROBE: 120.0}
-
-_working: set[Device] = set()
-
-
-def device_problem(device: Device) -> str | None:
-    """Why the device cannot build and run a kernel, with what to install; None if it can."""
-    if isinstance(device, ClusterDevice):
-        problems = device.ask(device_problem)  # a run leaves out the hosts on which it fails
-        return problems[0] if problems and all(problems) else None
-    if device not in _working:
-        supervision = Supervision()
-        try:
-            with alone_on(device, supervision.stop):
-                standby.keep(discovery.open_worker(device, supervision), device)
-        except PointError as error:
-            return str(error)
-        _working.add(device)
-    return None
 
 
 def unavailable(device: Device, metrics: Iterable[Metric]) -> dict[str, str]:

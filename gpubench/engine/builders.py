@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from gpubench.backends.runtime import Build
 from gpubench.engine import limits
 from gpubench.engine.exclusion import sharing_the_cores
-from gpubench.engine.process import Cancelled, Supervision, Worker
+from gpubench.engine.process import Cancelled, CompilerCrashed, Supervision, Worker
 from gpubench.measure.phase import Phase
 from gpubench.model.device import Device
 from gpubench.model.status import Killed, PointError, Status
@@ -71,7 +71,7 @@ class Builders:
                 return worker.call(self._supervision, "build", self.device, build, limits=deadlines)
             except PointError as error:
                 is_the_source = error.status in (Status.BUILD_FAILED, Status.TIMEOUT)
-                if is_the_source and not isinstance(error, Killed):
+                if is_the_source and not isinstance(error, Killed | CompilerCrashed):
                     raise
                 return None
             finally:

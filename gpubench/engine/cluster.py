@@ -6,10 +6,11 @@ import queue
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from gpubench.engine import survey
+from gpubench.engine.discovery import MAY_BE_A_CPU, NoDevice
 from gpubench.engine.models import ClusterDevice, Model, labels_of
 from gpubench.engine.survey import Host
 from gpubench.model.device import Device
@@ -32,6 +33,7 @@ class Cluster:
         self.hosts: dict[str, Host] = {}
         self.refusals: dict[str, str] = {}
         self._expected = survey.installation()
+        self._needs_cpu_runtime = False
         self._asked: set[str] = set()
         self._answers: queue.SimpleQueue[tuple[str, Host | str | None]] = queue.SimpleQueue()
         self._first_survey()
@@ -45,7 +47,27 @@ class Cluster:
     @property
     def complaints(self) -> list[str]:
         reasons = dict.fromkeys(self.refusals.copy().values())
-        return [f"A Dask worker was left out: {reason}" for reason in reasons]
+        return [*(f"A Dask worker was left out: {reason}" for reason in reasons), *self._lacks()]
+
+    def _lacks(self) -> list[str]:
+        hosts = (host for host in self.hosts.copy().values() if host.lack)
+        return list({f"{h.name} cannot run kernels on its CPU. {h.lack}": 0 for h in hosts})
+
+    def provide_for(self, wanted: Sequence[Any]) -> None:
+        """If kernels on these devices would use CPUs, have each host get a runtime for its own."""
+        words = {each.casefold() for each in wanted if isinstance(each, str)}
+        words |= {each.kind for each in wanted if isinstance(each, Device)}
+        has_gpu = any(device.kind == "gpu" for device in self.devices)
+        if not self._needs_cpu_runtime and words & ({"cpu"} if has_gpu else set(MAY_BE_A_CPU)):
+            self._needs_cpu_runtime = True
+            self.hosts.clear()
+            self._first_survey()
+            self.devices = self._by_model()
+
+    def require_kernels(self) -> None:
+        """Raise, with what its hosts lack, if no device of the cluster can run a kernel."""
+        if not self.with_drivers:
+            raise NoDevice(" ".join(["The cluster has no device for kernels.", *self._lacks()]))
 
     def members(self) -> Collection[str]:
         try:
@@ -82,12 +104,17 @@ class Cluster:
 
     def _survey(self, address: str) -> None:
         try:
-            answer = self.client.run(survey.survey, self._expected, workers=[address])[address]
+            answer = self._run(survey.survey, address)
+            if isinstance(answer, Host) and self._needs_cpu_runtime:
+                answer = self._run(survey.survey_with_runtime, address)
         except (OSError, KeyError):  # it is on its way out
             answer = None
         except Exception as error:
             answer = f"{address} failed ({error!r}). Install the client's gpubench there."
         self._answers.put((address, answer if self.client.status == "running" else None))
+
+    def _run(self, function: Callable[..., Any], address: str) -> Any:
+        return self.client.run(function, self._expected, workers=[address])[address]
 
     def _named_apart(self, host: Host) -> Host:
         """Results tell hosts by their names, so two machines must not share one."""
@@ -109,7 +136,8 @@ class Cluster:
             if now - started > (SURVEY_SECONDS if members else FIRST_WORKER_SECONDS):
                 raise GpubenchError(
                     f"No Dask worker has answered in {now - started:.0f} s, so the cluster's "
-                    "devices are not known. Start one, and call client.wait_for_workers(1) first."
+                    "devices are not known. Start one, and call client.wait_for_workers(1) first. "
+                    "If they are still downloading PoCL, repeat the call."
                 )
 
     def _by_model(self) -> list[ClusterDevice]:

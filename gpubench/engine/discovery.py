@@ -3,23 +3,27 @@
 import dataclasses
 import functools
 import os
-import platform
 import shutil
-import sys
-from collections.abc import Sequence
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
+from gpubench.backends import pocl
 from gpubench.engine import standby
 from gpubench.engine.bare_cpu import bare_cpu
 from gpubench.engine.environment import driver_settings
+from gpubench.engine.exclusion import alone_on
 from gpubench.engine.models import ClusterDevice, model_of
-from gpubench.engine.process import Supervision, Worker
+from gpubench.engine.process import CompilerCrashed, Supervision, Worker
 from gpubench.measure.phase import Phase
 from gpubench.measure.seat import ANYWHERE, Seat
 from gpubench.model.device import Device
-from gpubench.model.errors import GpubenchError
+from gpubench.model.errors import GpubenchError, GpubenchWarning
 from gpubench.model.hosted import HOST
 from gpubench.model.status import Killed, PointError, Status
+from gpubench.model.system import require_posix
 from gpubench.model.threads import cpu_label, usable_cores
 from gpubench.model.workload import Workload
 
@@ -32,18 +36,26 @@ KILLED_OFTEN = (
     "or the host is out of memory."
 )
 CUDA_NEEDS = "CUDA needs an NVIDIA card, its driver, and `pip install 'gpubench-lab[cuda]'`."
-INSTALL_POCL = (
-    "install a current PoCL (`apt install pocl-opencl-icd`, or `conda install -c conda-forge "
-    "pocl`) or your GPU vendor's OpenCL driver"
-)
+# The requests that the downloaded runtime can meet.
+MAY_BE_A_CPU = ("auto", "cpu", "opencl")
+# A device that failed is tried again after this long: another program may have been holding it.
+RETRY_SECONDS = 30.0
+
+# What was wrong with each device that was tried ("" if nothing), and when.
+_trials: dict[tuple[Device, Any], tuple[str, float]] = {}
+
+
+class NoDevice(GpubenchError):
+    """Nothing of the kind asked for can run kernels, and no runtime could be had for it."""
 
 
 def find_devices() -> tuple[Device, ...]:
-    return _devices_under(driver_settings(), len(usable_cores()))
+    """All that the drivers list, best first, whether or not they work."""
+    return _devices_under(driver_settings(), len(usable_cores()), pocl.is_installed())
 
 
 @functools.cache
-def _devices_under(settings: Any, cores: int) -> tuple[Device, ...]:
+def _devices_under(settings: Any, cores: int, has_pocl: bool) -> tuple[Device, ...]:
     """Asked of a worker, because even listing devices starts the drivers."""
     for attempts_left in reversed(range(ATTEMPTS)):
         worker = Worker()
@@ -65,14 +77,80 @@ def _devices_under(settings: Any, cores: int) -> tuple[Device, ...]:
     )
 
 
-def no_device_advice() -> str:
-    has_wheel = (sys.platform, platform.machine()) == ("linux", "x86_64")
-    if has_wheel:
-        return f"No device was found: `pip install pocl-binary-distribution`, or {INSTALL_POCL}."
-    return (
-        "No device was found, and the embedded PoCL has no wheel for "
-        f"{sys.platform} on {platform.machine()}: {INSTALL_POCL}."
-    )
+def device_problem(device: Device) -> str:
+    """Why the device cannot build and run a kernel, with the next step; "" if it can."""
+    if isinstance(device, ClusterDevice):
+        problems = device.ask(device_problem)  # a run leaves out the hosts on which it fails
+        return problems[0] if problems and all(problems) else ""
+    key = (device, driver_settings())
+    problem, tried_at = _trials.get(key, (None, 0.0))
+    if problem is None or (problem and time.monotonic() - tried_at > RETRY_SECONDS):
+        problem = device.problem or _tried(device)
+        _trials[key] = problem, time.monotonic()
+    return problem
+
+
+def _tried(device: Device) -> str:
+    """The worker is kept, for the run that usually follows."""
+    supervision = Supervision()
+    try:
+        with alone_on(device, supervision.stop):
+            standby.keep(open_worker(device, supervision), device)
+    except Killed:  # that says nothing of the device
+        pass
+    except PointError as error:
+        return str(error)
+    return ""
+
+
+def has_failed(device: Device) -> bool:
+    """As far as is known, without trying it."""
+    return bool(_trials.get((device, driver_settings()), (device.problem,))[0])
+
+
+def marked(devices: Sequence[Device]) -> list[Device]:
+    """Each with its `problem`, for which it is tried. Those that work come first."""
+    tried = (dataclasses.replace(each, problem=device_problem(each)) for each in devices)
+    return sorted(tried, key=lambda device: bool(device.problem))
+
+
+def to_show(devices: Sequence[Device]) -> list[Device]:
+    """Like `marked`, but a failure is left out where another runtime works on that hardware."""
+    tried = marked(devices)
+    working = {device.physical for device in tried if not device.problem}
+    return [device for device in tried if not (device.problem and device.physical in working)]
+
+
+def provide_a_device() -> str:
+    """Download the default runtime if no device works. Returns why none does even so, or ""."""
+    try:
+        _working_or_downloaded(lambda device: True)
+    except NoDevice as error:
+        return str(error)
+    return ""
+
+
+def _working_or_downloaded(is_wanted: Callable[[Device], bool]) -> Device:
+    """The best wanted device that works. For want of one, the default runtime gives a CPU."""
+
+    def first_working() -> Device | None:
+        return next((d for d in find_devices() if is_wanted(d) and not device_problem(d)), None)
+
+    if device := first_working():
+        return device
+    try:
+        pocl.install()
+    except GpubenchError as error:
+        advice = str(error)
+    else:
+        if device := first_working():
+            return device
+        advice = (
+            f"The PoCL in {pocl.folder()} gives no working device: unset any POCL_ variables, "
+            f"delete that folder to download it again, or {pocl.SYSTEM_POCL}."
+        )
+    problems = (f"\n{device_problem(d)}" for d in find_devices() if is_wanted(d))
+    raise NoDevice(advice + "".join(problems))
 
 
 def select(
@@ -80,7 +158,7 @@ def select(
 ) -> Device:
     """The device for a Device, an id, part of a name, a kind, a back end or "auto".
 
-    Where that leaves a choice, it is the first that suits the workload. `among` holds a
+    Where that leaves a choice, it is the first that suits the workload and works. `among` holds a
     cluster's devices, in place of this machine's.
     """
     if isinstance(wanted, Device):
@@ -91,17 +169,54 @@ def select(
     if wanted == HOST and (workload is None or workload.hosted):
         cpu = _matching("cpu", among or with_the_host())[0]
         return select(dataclasses.replace(cpu, id=HOST, backend=HOST), workload)
-    devices: Sequence[Device]
     if workload and workload.hosted:
         devices = among or with_the_host()
-    else:
-        devices = find_devices() if among is None else [d for d in among if d.backend != HOST]
-    matches = _matching(wanted, devices)
-    if workload is None:
-        return matches[0]
-    if workload.hosted and wanted.casefold() not in (matches[0].id, matches[0].backend):
-        matches = [cuda_twin(device, devices) or device for device in matches]
-    return workload.seen_on(next(filter(workload.suits, matches), matches[0]))
+        matches = _matching(wanted, devices)
+        if wanted.casefold() not in (matches[0].id, matches[0].backend):
+            matches = [cuda_twin(device, devices) or device for device in matches]
+        return workload.seen_on(_suited(matches, workload)[0])
+    if among is None:
+        return _for_kernels(wanted, workload)
+    return _suited(_matching(wanted, [d for d in among if d.backend != HOST]), workload)[0]
+
+
+def _suited(matches: Sequence[Device], workload: Workload | None) -> Sequence[Device]:
+    """All of them if none suits, so that the points say what is wrong."""
+    return [each for each in matches if workload is None or workload.suits(each)] or matches
+
+
+def _for_kernels(wanted: str, workload: Workload | None) -> Device:
+    """One of this machine's. Devices are tried only until one works."""
+    text = wanted.casefold()
+    if text not in MAY_BE_A_CPU:
+        if not text.startswith(("gpu", "cuda")) and not find_devices():
+            _working_or_downloaded(lambda device: True)  # the name may be that runtime's
+        return _working_or_first(_suited(_matching(wanted, find_devices()), workload))
+
+    def is_wanted(device: Device) -> bool:
+        is_asked_for = text in ("auto", device.kind, device.backend)
+        return is_asked_for and (device.kind == "cpu" or not (workload and workload.scales))
+
+    needs_cuda = workload and not workload.suits(dataclasses.replace(bare_cpu(), backend="opencl"))
+    if needs_cuda and (
+        cards := [d for d in find_devices() if is_wanted(d) and d.backend == "cuda"]
+    ):
+        return _working_or_first(cards)
+    chosen = _working_or_downloaded(is_wanted)
+    best = next(filter(is_wanted, find_devices()))
+    if best.physical != chosen.physical:
+        message = f"{chosen.name} is used instead of {best.name}. {device_problem(best)}"
+        warnings.warn(message, GpubenchWarning, stacklevel=2)
+    return chosen
+
+
+def _working_or_first(devices: Sequence[Device]) -> Device:
+    """With no choice, nothing is tried: the run does that, and gives its points the reason."""
+    working = (device for device in devices if not device_problem(device))
+    chosen = next(working, devices[0]) if len(devices) > 1 else devices[0]
+    if chosen.problem:
+        raise NoDevice(chosen.problem)
+    return chosen
 
 
 def _of_its_model(wanted: Device, among: Sequence[ClusterDevice]) -> Device:
@@ -128,15 +243,14 @@ def identical_cards(wanted: Any, device: Device) -> list[Device]:
 
 def _matching(wanted: str, devices: Sequence[Device]) -> list[Device]:
     text = wanted.casefold()
-    if not devices:
-        raise GpubenchError(no_device_advice())
     exact = [d for d in devices if text in ("auto", d.kind, d.backend, d.id, d.name.casefold())]
     named = [d for d in devices if text in d.name.casefold() and text not in ("cpu", "gpu", "cuda")]
     matches = exact or named
     listing = "; ".join(f"{d.id} ({d.kind}, {d.name})" for d in matches or devices)
     if not matches:
         hint = f" {CUDA_NEEDS}" * text.startswith("cuda")
-        raise GpubenchError(f"No device matches {wanted!r}. Choose from: {listing}.{hint}")
+        choices = f"Choose from: {listing}." if devices else "Install its driver, or use 'cpu'."
+        raise GpubenchError(f"No device matches {wanted!r}. {choices}{hint}")
     cards = {device.physical for device in matches}
     if not exact and len(cards) > 1 and not _are_identical(matches):
         raise GpubenchError(f"{wanted!r} matches several devices: {listing}. Give an id.")
@@ -153,8 +267,9 @@ def _are_identical(devices: Sequence[Device]) -> bool:
 
 def with_the_host() -> tuple[Device, ...]:
     """Functions and programs run on the CPU whether or not any driver does."""
+    require_posix()
     try:
-        devices = find_devices()
+        devices = tuple(sorted(find_devices(), key=lambda d: d.kind == "cpu" and has_failed(d)))
     except GpubenchError:
         devices = ()
     return devices if any(d.kind == "cpu" for d in devices) else (*devices, bare_cpu())
@@ -196,6 +311,9 @@ def open_worker(
         worker.close()
         if seat.tenant or error.status is Status.INVALID:
             raise
+        if isinstance(error, CompilerCrashed) and not fresh:
+            with suppress(PointError):
+                return open_worker(device, supervision, seat, fresh=True)
         message = f"{device.name} cannot run kernels: {_remedy(device)}. {error}"
         raise type(error)(error.status, message) from error
     return worker
@@ -204,6 +322,6 @@ def open_worker(
 def _remedy(device: Device) -> str:
     if not device.driver.startswith("PoCL"):
         return "check that no other program holds it, and update its driver"
-    if shutil.which("ld") is None:
-        return "PoCL needs the linker `ld`, so install binutils (`apt install binutils`)"
-    return f"this PoCL's LLVM may be older than the CPU, so {INSTALL_POCL}"
+    if shutil.which("ld") is None and device.driver != f"PoCL {pocl.VERSION}":
+        return "this PoCL needs the linker `ld`, so install binutils (`apt install binutils`)"
+    return "this PoCL may be older than the CPU, so update it or use device='cpu'"

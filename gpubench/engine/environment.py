@@ -5,6 +5,8 @@ import sys
 from collections.abc import Mapping
 from contextvars import ContextVar
 
+from gpubench.backends import pocl
+from gpubench.measure.seat import ANYWHERE, Seat
 from gpubench.model.threads import POOL_VARIABLES, usable_cores
 
 IN_WORKER = "GPUBENCH_WORKER"
@@ -20,7 +22,7 @@ DASKS_TRIMMING = ("MALLOC_TRIM_THRESHOLD_", "65536")
 from_the_client: ContextVar[Mapping[str, str] | None] = ContextVar("client", default=None)
 
 
-def surroundings() -> tuple[dict[str, str], str, list[int]]:
+def surroundings(seat: Seat = ANYWHERE) -> tuple[dict[str, str], str, list[int]]:
     """The environment, working folder and cores that a worker started now would get."""
     search_path = os.pathsep.join(str(entry) or "." for entry in sys.path)
     # pyopencl's own cache would hide builds, and fails in a read-only home.
@@ -29,6 +31,9 @@ def surroundings() -> tuple[dict[str, str], str, list[int]]:
     if (imposed := from_the_client.get()) is not None:
         inherited = {n: v for n, v in inherited.items() if not _is_the_clients(n)} | dict(imposed)
     inherited = dict(pair for pair in inherited.items() if pair != DASKS_TRIMMING)
+    # A user's program keeps its own C++ library, and must not take PoCL for the GPU that it is on.
+    if not seat.tenant or seat.cards == "":
+        own |= pocl.variables(inherited, preload=not seat.tenant)
     return inherited | own, os.path.realpath("."), usable_cores()
 
 

@@ -1,7 +1,6 @@
 """A journal as a file: who holds it, and what to say when it cannot be used."""
 
 import errno
-import fcntl
 import os
 import sqlite3
 import struct
@@ -13,7 +12,9 @@ from pathlib import Path
 
 from gpubench.engine import unforked
 from gpubench.model.errors import GpubenchError
+from gpubench.model.system import IS_POSIX, fcntl, require_posix, try_lock
 
+UNLOCKED_FILES = "win32-none" if os.name == "nt" else "unix-none"
 PATIENCE_SECONDS = 0.2
 RETRY_SECONDS = 0.02
 IN_USE = "Another run is using it: wait for that one, or use another file."
@@ -35,11 +36,14 @@ def connected(path: Path, *, writing: bool) -> Iterator[sqlite3.Connection]:
     The lock is ours and not SQLite's, which a process loses whenever it closes the same file
     elsewhere: after copying it, say.
     """
+    if writing:
+        require_posix()
     with ExitStack() as stack:
         with reporting(path):
-            stack.enter_context(_locked(path, writing))
+            if IS_POSIX:  # elsewhere there is no writer to keep out
+                stack.enter_context(_locked(path, writing))
             real = path.resolve()
-            options = "vfs=unix-none" + "&mode=ro" * (not writing)
+            options = f"vfs={UNLOCKED_FILES}" + "&mode=ro" * (not writing)
             if not writing and not Path(f"{real}-wal").exists():
                 options += "&immutable=1"  # or SQLite would make that file
             db = sqlite3.connect(f"{real.as_uri()}?{options}", uri=True, check_same_thread=False)
@@ -83,21 +87,15 @@ def _locked(path: Path, writing: bool) -> Iterator[None]:
 
 
 def _acquired(descriptor: int, writing: bool) -> bool:
-    try:
-        _lock(descriptor, writing)
-    except (BlockingIOError, PermissionError):
-        return False
-    return True
-
-
-def _lock(descriptor: int, writing: bool) -> None:
     """A lock of the open file, not of the process. It keeps other programs' SQLite out too."""
     if sys.platform == "linux":
         whole_file = struct.pack("hhqqi4x", fcntl.F_WRLCK if writing else fcntl.F_RDLCK, 0, 0, 0, 0)
         try:
             fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, whole_file)
-            return
+            return True
+        except (BlockingIOError, PermissionError):
+            return False
         except OSError as error:
             if error.errno != errno.EINVAL:  # a sandbox that lacks these
                 raise
-    fcntl.flock(descriptor, (fcntl.LOCK_EX if writing else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+    return try_lock(descriptor, shared=not writing)

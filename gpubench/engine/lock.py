@@ -1,7 +1,6 @@
 """One measurement at a time on a physical device, across threads and processes."""
 
 import atexit
-import fcntl
 import os
 import tempfile
 import threading
@@ -13,6 +12,7 @@ from gpubench.engine import unforked
 from gpubench.engine.environment import IN_WORKER
 from gpubench.engine.process import Cancelled
 from gpubench.model.errors import GpubenchError
+from gpubench.model.system import require_posix, try_lock, unlock
 
 RETRY_SECONDS = 0.05
 
@@ -31,7 +31,7 @@ def holding(physical: str, stop: threading.Event, *, shared: bool = False) -> It
     path = Path(tempfile.gettempdir(), f"gpubench-{physical}.lock")
     _used.add(path)
     while True:
-        with _trying(path, fcntl.LOCK_SH if shared else fcntl.LOCK_EX) as is_ours:
+        with _trying(path, shared=shared) as is_ours:
             if is_ours:
                 yield
                 return
@@ -43,13 +43,14 @@ def holding(physical: str, stop: threading.Event, *, shared: bool = False) -> It
 def _remove_files() -> None:
     """Those that no one holds. Whoever comes next makes a new one."""
     for path in list(_used):
-        with suppress(GpubenchError, OSError), _trying(path, fcntl.LOCK_EX) as is_ours:
+        with suppress(GpubenchError, OSError), _trying(path, shared=False) as is_ours:
             if is_ours:
                 path.unlink()
 
 
 @contextmanager
-def _trying(path: Path, mode: int) -> Iterator[bool]:
+def _trying(path: Path, *, shared: bool) -> Iterator[bool]:
+    require_posix()
     try:
         descriptor = _open(path)
     except OSError as error:
@@ -59,10 +60,10 @@ def _trying(path: Path, mode: int) -> Iterator[bool]:
         ) from error
     unforked.withhold(descriptor)
     try:
-        yield _acquired(descriptor, mode) and _is_still_at(path, descriptor)
+        yield try_lock(descriptor, shared=shared) and _is_still_at(path, descriptor)
     finally:
         # Explicitly, since a process that is being started shares the descriptor.
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        unlock(descriptor)
         unforked.forget(descriptor)
         os.close(descriptor)
 
@@ -85,11 +86,3 @@ def _open(path: Path) -> int:
         with suppress(PermissionError):  # another user made it meanwhile
             os.fchmod(descriptor, 0o444)
         return descriptor
-
-
-def _acquired(descriptor: int, mode: int) -> bool:
-    try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -29,6 +29,7 @@ from gpubench.measure.seat import ANYWHERE, Seat
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
 from gpubench.model.status import Killed, PointError, Status
+from gpubench.model.system import require_posix
 
 POLL_SECONDS = 0.1
 KEPT_OUTPUT_BYTES = 2000
@@ -42,6 +43,10 @@ COMPILING = (Phase.START, Phase.BUILD, Phase.FIRST_LAUNCH)
 
 class Cancelled(Exception):
     """The job was stopped."""
+
+
+class CompilerCrashed(PointError):
+    """A worker died while its driver compiled. A damaged cache can do that, but only once."""
 
 
 @dataclass
@@ -75,7 +80,8 @@ class Worker:
     """A fresh interpreter in its own process group, so that an interrupt reaches only us."""
 
     def __init__(self, seat: Seat = ANYWHERE) -> None:
-        self.surroundings = surroundings()
+        require_posix()
+        self.surroundings = surroundings(seat)
         # A user's function or program may start processes that leave the group.
         self._mark = uuid.uuid4().hex if seat.tenant else ""
         variables = seat.variables() | ({family.MARK: self._mark} if self._mark else {})
@@ -215,7 +221,8 @@ class Worker:
             return Killed(status, message)
         if phase in COMPILING:
             self._check_room()
-        return PointError(status, message)
+        is_compiler = phase in (Phase.START, Phase.BUILD) and not self._seat.tenant
+        return (CompilerCrashed if is_compiler else PointError)(status, message)
 
     def kill(self) -> None:
         """End the worker and whatever it started, such as a linker."""

@@ -153,7 +153,10 @@ def read_request(
         entries = [replace(entry, tuned=tuned) for entry in entries]
     several = isinstance(device, list | tuple)
     wanted = device if several else [device]
-    entries = [_placed(entry, wanted, cluster) for entry in entries]
+    # Kernels first: choosing for one may bring the runtime whose name the CPU then has for all.
+    order = sorted(range(len(entries)), key=lambda index: entries[index].workload.hosted)
+    for index in order:
+        entries[index] = _placed(entries[index], wanted, cluster)
     return Request(entries, (*dimensions, *["device"] * several), cluster, wanted)
 
 
@@ -163,6 +166,9 @@ def device_for(wanted: Any, workload: Workload | None, cluster: Cluster | None) 
             f"{wanted.name} is a cluster's device. Give its client as executor= to gb.run or "
             "gb.tune, or choose a device of this machine."
         )
+    if cluster and not (workload and workload.hosted):
+        cluster.provide_for(["cpu" if workload and workload.scales else wanted])
+        cluster.require_kernels()
     return select(wanted, workload, cluster.devices if cluster else None)
 
 

@@ -1,6 +1,5 @@
 """Temporary folders that are cleared away even after their process was killed."""
 
-import fcntl
 import os
 import platform
 import shutil
@@ -10,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpubench.engine import unforked
+from gpubench.model.system import require_posix, try_lock
 
 PREFIX = "gpubench-"
 
@@ -21,6 +21,7 @@ class Scratch:
     """
 
     def __init__(self, purpose: str) -> None:
+        require_posix()
         _remove_abandoned()
         prefix = f"{PREFIX}{purpose}-"
         folder = tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
@@ -29,7 +30,7 @@ class Scratch:
         unforked.withhold(descriptor)
         self._remove = weakref.finalize(self, _release, folder, descriptor)
         with suppress(OSError):  # on a file system without locks, only its owner removes it
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            try_lock(descriptor)
             Path(draft).rename(self.path / _lock_name())
 
     def close(self) -> None:
@@ -49,8 +50,9 @@ def _release(folder: tempfile.TemporaryDirectory[str], descriptor: int) -> None:
 
 def _remove_abandoned() -> None:
     for folder in Path(tempfile.gettempdir()).glob(f"{PREFIX}*"):
-        with suppress(OSError):  # it is in use, or is no `Scratch`
+        with suppress(OSError):  # it is no `Scratch`
             if folder.lstat().st_uid == os.getuid():
                 with (folder / _lock_name()).open("r+b") as lock:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(folder, ignore_errors=True)
+                    is_abandoned = try_lock(lock.fileno())
+                if is_abandoned:
+                    shutil.rmtree(folder, ignore_errors=True)

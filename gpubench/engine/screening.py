@@ -18,10 +18,10 @@ from gpubench.search.driver import Driver
 SCREENING_BUDGET = 0.02
 SCREENING_NOISE = 0.02
 # A GPU stays warm between trials; a CPU's threads sleep through each build.
-SCREENING_WARMUP = {"gpu": 0.0, "cpu": 0.005}
+SCREENING_WARMUP = {"gpu": 0.0, "accelerator": 0.0, "cpu": 0.005}
 # A trial whose first samples are all this much slower than the best so far is dropped.
 CLEAR_LOSS = 1.15
-BUILDS_AHEAD = {"gpu": 512, "cpu": 32}
+BUILDS_AHEAD = {"gpu": 512, "accelerator": 32, "cpu": 32}
 # What a site has taken, no other can, so it takes only enough to keep its builders busy.
 SHARED_BUILDS_AHEAD = 32
 # A record's note of how many sites its search had, which a resumed search follows.

@@ -17,6 +17,7 @@ from gpubench.engine.builders import Builders, pool_size
 from gpubench.engine.crew import Crew
 from gpubench.engine.discovery import ATTEMPTS, KILLED_OFTEN
 from gpubench.engine.exclusion import alone_on
+from gpubench.engine.process import CompilerCrashed
 from gpubench.engine.references import References, SharedSupervision
 from gpubench.measure.link import Task, build_of
 from gpubench.measure.phase import Phase
@@ -122,6 +123,8 @@ class Supervisor:
                 if self._builders and is_ahead and method == "measure" and not task.prebuilt:
                     prebuilt = self._builders.take(task.build, self._stop)
                     task = dataclasses.replace(task, prebuilt=prebuilt)
+                with contextlib.suppress(CompilerCrashed):
+                    return self._call(method, point, task, *more)
                 return self._call(method, point, task, *more)
             except Killed as error:
                 death = str(error)

@@ -6,7 +6,7 @@ import platform
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from gpubench.engine.exclusion import sharing_the_cores
 from gpubench.engine.models import CHOOSING, Model, model_of
 from gpubench.model import version
 from gpubench.model.device import Device
+from gpubench.model.errors import GpubenchError
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 ON_THE_HOST = ("engine", "measure", "applications", "backends", "model")
@@ -27,13 +28,17 @@ _listed = threading.Event()
 
 @dataclass(frozen=True)
 class Host:
-    """As one worker sees it. `is_partial` says that it may have been shown only some cards."""
+    """As one worker sees it. `is_partial` says that it may have been shown only some cards.
+
+    `lack` says why it has no runtime for its CPU, if one was asked for.
+    """
 
     name: str
     machine: str
     devices: Mapping[Device, Model]
     room: int
     is_partial: bool
+    lack: str = ""
 
 
 def machine() -> str:
@@ -70,13 +75,25 @@ def _surveyed(expected: dict[str, str]) -> Host | str:
     with nullcontext() if _listed.is_set() else sharing_the_cores(threading.Event()):
         devices = discovery.with_the_host()
     _listed.set()
+    working = {device.physical for device in devices if not discovery.has_failed(device)}
+    shown = (d for d in devices if not (discovery.has_failed(d) and d.physical in working))
     return Host(
         platform.node(),
         machine(),
-        {device: model_of(device) for device in devices},
+        {device: model_of(device) for device in shown},
         limits.host_room(),
         any(CHOOSING.search(name) for name, _ in driver_settings()),
     )
+
+
+async def survey_with_runtime(expected: dict[str, str]) -> Host | str:
+    """Like `survey`, once the host has a working runtime for its CPU or has failed to get one."""
+    try:
+        await asyncio.to_thread(discovery.select, "cpu")
+    except GpubenchError as error:
+        host = await survey(expected)
+        return host if isinstance(host, str) else replace(host, lack=str(error))
+    return await survey(expected)
 
 
 async def answer(

@@ -37,7 +37,7 @@ class Bench:
             raise PointError(Status.INVALID, message)
         harness = Harness(runtime)
         self.station = Station(runtime, link, harness, Workspace(runtime, harness))
-        _ = harness.timer_floor  # builds and runs a kernel, which proves the driver
+        harness.calibrate()
         self.release()
 
     def release(self) -> None:

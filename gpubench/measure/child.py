@@ -1,7 +1,6 @@
 """Running a program to its end, however much it prints and whatever it starts."""
 
 import contextlib
-import fcntl
 import os
 import selectors
 import signal
@@ -15,6 +14,7 @@ from dataclasses import dataclass
 
 from gpubench.measure import family
 from gpubench.measure.probes.base import Invocation, Meter
+from gpubench.model.system import fcntl
 
 # Of each stream, this much of the start and of the end is kept.
 KEPT_BYTES = 4 << 20
@@ -22,7 +22,6 @@ KEPT_BYTES = 4 << 20
 CHUNK_BYTES = 1 << 20
 QUOTED_LINES, QUOTED_CHARACTERS = 15, 1500
 POLL_SECONDS = 0.2
-OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 # One thread for every run: one started meanwhile would inherit the program's counters.
 _reader = ThreadPoolExecutor(1, thread_name_prefix="gpubench output")
@@ -83,7 +82,8 @@ def how_it_ended(code: int) -> str:
 
 def was_killed(code: int | None) -> bool:
     """Whether it died of a signal that others send, rather than of one that a fault raises."""
-    return code is not None and -code in OUTSIDE_SIGNALS
+    outside = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+    return code is not None and -code in outside
 
 
 def run(invocation: Invocation, timeout: float, meter: Meter | None = None) -> Ending:

@@ -91,7 +91,6 @@ class SolveContext:
         self._link.switch(Phase.FIRST_LAUNCH)
         started = time.perf_counter()
         runtime.launch(self._module, name, items, group, args)
-        runtime.wait_until_started()
         self.compile_time += time.perf_counter() - started
         self._link.switch(Phase.SOLVE)
 

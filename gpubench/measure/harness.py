@@ -12,6 +12,7 @@ from gpubench.model.bundled import kernel_source
 
 WORD = 16  # bytes handled by each work-item
 MAX_PAIRS = 64
+LARGEST_GROUP = 256
 FLOOR_SAMPLES = 50
 EVICTION_FACTOR = 4
 # NVIDIA's driver reports 4 MiB for an L2 of 50 MB, so a GPU's own figure is only a lower bound.
@@ -21,12 +22,18 @@ LEAST_BALLAST = {"gpu": 512 << 20, "cpu": 64 << 20}
 class Harness:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._group = min(256, runtime.device.max_group_size)
         self._ballast: Any = None
 
     @cached_property
     def _module(self) -> Any:
         return self._runtime.build(Build(kernel_source("harness/harness.cl")))
+
+    @cached_property
+    def _group(self) -> int:
+        """Apple's driver for Intel CPUs allows a kernel less than it reports for the device."""
+        limits = (self._runtime.group_limit(self._module, name) for name in ("differs", "evict"))
+        most = min(LARGEST_GROUP, self._runtime.device.max_group_shape[0], *limits)
+        return 1 << most.bit_length() - 1  # a power of two, to divide the ballast
 
     @cached_property
     def _flags(self) -> Any:
@@ -36,6 +43,11 @@ class Harness:
 
     def _launch_nothing(self) -> None:
         self._runtime.launch(self._module, "nothing", (1,), (1,), [self._flags])
+
+    def calibrate(self) -> None:
+        """Call it before any time is read. It builds and runs a kernel, which proves the driver."""
+        self._runtime.calibrate(self._launch_nothing)
+        _ = self.timer_floor
 
     @cached_property
     def replay_floor(self) -> float:

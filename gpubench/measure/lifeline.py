@@ -1,11 +1,12 @@
 """A worker ends when its supervisor does."""
 
-import fcntl
 import os
 import shutil
 import signal
 import sys
 import threading
+
+from gpubench.model.system import fcntl
 
 
 class Lifeline:

@@ -26,7 +26,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     with _drafting(path) as draft:
         draft.touch(exist_ok=False)
         yield draft
-        with draft.open("rb") as written:
+        with draft.open("r+b") as written:  # Windows syncs only what is open for writing
             os.fsync(written.fileno())
 
 

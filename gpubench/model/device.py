@@ -9,7 +9,8 @@ class Device:
 
     `name` labels results and is unique on a machine. `physical` is shared by all drivers of one
     chip. `features` may hold "fp64", "ptx" (inline PTX), "dp4a", "mma_int8", "streams" and
-    "graphs". `caches` lists the data caches that are known, as (level, bytes).
+    "graphs". `caches` lists the data caches that are known, as (level, bytes). `kind` is "gpu",
+    "cpu" or "accelerator". In `gb.devices()`, `problem` says why a device cannot run kernels.
     """
 
     id: str
@@ -28,3 +29,4 @@ class Device:
     features: frozenset[str] = field(default=frozenset(), repr=False)
     dynamic_local_memory: int = field(default=0, repr=False)  # CUDA's higher limit for a `Local`
     caches: tuple[tuple[str, int], ...] = field(default=(), repr=False)
+    problem: str = field(default="", repr=False, compare=False)

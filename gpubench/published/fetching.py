@@ -10,6 +10,7 @@ import platformdirs
 
 from gpubench.model.bundled import BUNDLED
 from gpubench.model.errors import GpubenchError, unknown
+from gpubench.model.system import is_offline
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 REGISTRY = BUNDLED / "data" / "published.toml"
 # How long a server may stay silent. A network that drops packets must not hang a notebook.
 PATIENCE_SECONDS = 15
-SWITCHED_OFF = ("", "0", "false", "no")
 
 
 def sources() -> "pd.DataFrame":
@@ -49,7 +49,7 @@ def fetch(name: str) -> Path:
         return path
     path = platformdirs.user_cache_path("gpubench") / "published" / file
     if flaw := _flaw(path, sha256):
-        if os.environ.get("GPUBENCH_OFFLINE", "").strip().lower() not in SWITCHED_OFF:
+        if is_offline():
             raise GpubenchError(
                 f"The cached copy of {file} {flaw}, and GPUBENCH_OFFLINE forbids a download: "
                 "unset it, or set GPUBENCH_DATA to a folder that holds the file."

@@ -47,7 +47,7 @@ TEXTS = {
     "problem": "the problem parameters (JSON)",
     "protocol": "how it was measured (JSON)",
     "device_id": "the device's id on its host",
-    "device_kind": "cpu or gpu",
+    "device_kind": "cpu, gpu or accelerator",
     "backend": "back end",
     "driver": "driver",
     "cache_sizes": "the device's data caches, in bytes (JSON)",

@@ -70,7 +70,6 @@ class Explorer(w.VBox):
         self._dwarf.observe(lambda _: self._select_dwarf(), "value")
         self._plotted.observe(lambda _: runner.ask_for_redraw(), "value")
         self._show_applications()
-        self._devices.checker.start()
 
     @property
     def results(self) -> xr.Dataset | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpubench.engine.builders import Builders
-from gpubench.engine.discovery import cuda_twin, find_devices, no_device_advice, select
+from gpubench.engine.discovery import NoDevice, cuda_twin, device_problem, select
 from gpubench.measure.link import build_of
 from gpubench.model.errors import GpubenchError
 from gpubench.model.one_launch import COMMENT
@@ -18,12 +18,15 @@ def trial_build(source: str, defines: Sequence[str], folders: Sequence[str], wan
     """How it went, in a sentence; a fault in the source is raised. `defines` read `NAME=value`."""
     is_cuda = "__global__" in COMMENT.sub(" ", source)
     hint = " It is CUDA C++, so give its Kernel language='cuda'." * is_cuda
-    if not find_devices():
-        return f"It was not built. {no_device_advice()}"
-    device = select(wanted)
+    try:
+        device = select(wanted)
+    except NoDevice as error:
+        return f"It was not built. {error}"
     device = (cuda_twin(device) or device) if is_cuda else device
     if is_cuda and device.backend != "cuda":
         return f"It was not built: {device.name} is no CUDA device.{hint}"
+    if problem := device_problem(device):
+        return f"It was not built. {problem}"
     pairs = (define.partition("=") for define in defines)
     macros = {name: value if equals else "1" for name, equals, value in pairs}
     paths = (str(Path(folder).expanduser()) for folder in folders)

@@ -59,7 +59,6 @@ class Tuner(w.VBox):
         classed(self, "gb")
         self._plotted.observe(lambda _: runner.ask_for_redraw(), "value")
         self._form.show_application()
-        self._form.devices.checker.start()
 
     @property
     def results(self) -> xr.Dataset | None:

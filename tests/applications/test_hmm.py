@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from gpu_stand_in import as_on_a_cpu, as_on_a_gpu
-from hmmlearn.hmm import CategoricalHMM
 from support import QUICK, assert_all_verified, assert_caught, oclgrind_log
 
 import gpubench as gb
@@ -22,7 +21,10 @@ COIN = {
 
 def hmmlearn_step(inputs):
     start, transitions, emissions = (np.array(inputs[name], float) for name in module.MODEL)
-    model = CategoricalHMM(len(start), n_features=emissions.shape[1], n_iter=1, init_params="")
+    hmmlearn = pytest.importorskip("hmmlearn.hmm", reason="hmmlearn has no wheel for this Python")
+    model = hmmlearn.CategoricalHMM(
+        len(start), n_features=emissions.shape[1], n_iter=1, init_params=""
+    )
     model.startprob_, model.transmat_, model.emissionprob_ = start, transitions, emissions
     sequence = np.reshape(inputs["observations"], (-1, 1))
     log_likelihood = model.score(sequence)

@@ -85,7 +85,10 @@ def test_a_broken_kernel_is_caught(right, broken):
     assert_caught(APP, right, broken, {"problem_size": "small"})
 
 
-def test_every_sweep_breaks_ties_alike():
+def test_every_sweep_breaks_ties_alike(monkeypatch):
+    # PoCL 7's default method miscompiles the strips, which are meant for GPUs. Oclgrind and Intel's
+    # runtime run them correctly.
+    monkeypatch.setenv("POCL_WORK_GROUP_METHOD", "cbs")
     rng = np.random.default_rng(0)
     inputs = {
         name: "".join(rng.choice(list("AGW"), size)) for name, size in (("a", 391), ("b", 333))

@@ -3,13 +3,17 @@
 import dataclasses
 import pickle
 import re
+from unittest import mock
 
 import pytest
 
+import gpubench as gb
 from gpubench.applications.catalogue import bundled
+from gpubench.backends import cuda_devices, nvrtc
 from gpubench.backends.nvrtc import compile_cubin
 from gpubench.backends.nvrtc_options import read_options
 from gpubench.backends.runtime import Build
+from gpubench.engine import discovery
 from gpubench.model.bundled import BUNDLED, kernel_source
 from gpubench.model.device import Device
 from gpubench.model.program import Program
@@ -132,18 +136,73 @@ def test_cuda_kernels_are_found_by_their_cpp_names(tmp_path):
     assert pickle.loads(pickle.dumps(found)) == found
 
 
-def test_the_toolkits_headers_are_found():
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    if not all(map(find_nvidia_header_directory, ("cudart", "cccl"))):
-        pytest.skip("needs the CUDA toolkit's headers")
+def test_the_extra_brings_the_headers_so_that_no_toolkit_is_needed(monkeypatch):
+    monkeypatch.setattr("cuda.pathfinder.find_nvidia_header_directory", lambda name: None)
+    monkeypatch.setattr(nvrtc, "_toolkit_folders", nvrtc._toolkit_folders.__wrapped__)
     source = """#include <cuda_fp16.h>
+    #include <cuda_bf16.h>
+    #include <mma.h>
     #include <cooperative_groups.h>
     #include <cuda/std/cstdint>
     __global__ void k(__half *x, cuda::std::int32_t n) {
         x[cooperative_groups::this_thread_block().thread_rank()] = __int2half_rn(n);
     }"""
     assert compiled(Program(source), "cuda", ["k"]).symbols == {"k": "_Z1kP6__halfi"}
+
+
+@pytest.mark.parametrize(
+    ("driver", "compiler", "card", "advice"),
+    [
+        (13000, (13, 0), (9, 0), ""),
+        (13000, (13, 5), (7, 5), ""),
+        (13000, (12, 9), (7, 0), ""),
+        (12040, (12, 9), (7, 5), ""),
+        (
+            13000,
+            (13, 0),
+            (7, 0),
+            "compute capability 7.0, so run `pip install 'gpubench-lab[cuda12]'`",
+        ),
+        (13000, (13, 0), (6, 1), "gpubench-lab[cuda12]"),
+        (
+            12040,
+            (13, 0),
+            (7, 5),
+            "cannot load what NVRTC 13.0 builds, so run `pip install 'gpubench-lab[cuda12]'`",
+        ),
+        (12020, (12, 9), (7, 5), "update it to one for CUDA 12.4"),
+        (13000, (12, 4), (12, 0), "gpubench-lab[cuda]"),
+        (12080, (12, 4), (12, 0), "--upgrade 'cuda-toolkit[nvrtc]==12.*'"),
+        (13000, None, (9, 0), "NVRTC is not installed"),
+    ],
+)
+def test_a_card_that_this_nvrtc_cannot_serve_is_told_what_to_install(
+    monkeypatch, driver, compiler, card, advice
+):
+    known = {12: [(6, 1), (7, 0), (7, 5), (9, 0)], 13: [(7, 5), (9, 0), (12, 0)]}
+    monkeypatch.setattr(nvrtc, "version", lambda: compiler)
+    monkeypatch.setattr(nvrtc, "capabilities", lambda: known[compiler[0]])
+    monkeypatch.setattr(cuda_devices, "ctypes", mock.Mock())
+    answers = {
+        "cuInit": 0,
+        "cuDriverGetVersion": driver,
+        "cuDeviceGetCount": 1,
+        "cuDeviceTotalMem": 1,
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(f"cuda.bindings.driver.{name}", mock.Mock(return_value=(0, answer)))
+    handle = mock.Mock(
+        compute_capability=card,
+        properties=mock.Mock(pci_domain_id=0, pci_bus_id=1, pci_device_id=0),
+    )
+    handle.name = "Tesla"
+    monkeypatch.setattr("cuda.core.Device", lambda number: handle)
+    ((device, _),) = cuda_devices.find()
+    assert advice in device.problem and bool(device.problem) == bool(advice)
+    if advice:
+        monkeypatch.setattr(discovery, "find_devices", lambda: (device,))
+        with pytest.raises(gb.GpubenchError, match=re.escape(advice)):
+            gb.run("stream", device="cuda")
 
 
 def test_a_kernel_that_does_not_exist_is_named():

@@ -6,16 +6,13 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+from mock_platforms import MOCKS, OLD_POCL
+
+from gpubench.backends import pocl
 from gpubench.cli.lab import FIRST_NOTEBOOK, copy_notebooks
 
 ROOT = Path(__file__).parents[2]
-WITHOUT_A_DRIVER = """
-import gpubench as gb
-assert gb.devices() == [] and "install" in repr(gb.devices())
-assert not gb.metrics().available.any()
-assert gb.recorded("h100_beamformer").gb.table().verified.all()
-gb.run("floyd_warshall")
-"""
 
 
 def python(*arguments, cwd=None, **env):
@@ -30,21 +27,27 @@ def test_doctor_reports_working_devices():
     assert "works" in done.stdout
 
 
-def test_doctor_says_to_install_a_missing_linker(tmp_path):
-    hidden = {
-        "PATH": str(tmp_path),
-        "POCL_CACHE_DIR": str(tmp_path),
-        "OCL_ICD_VENDORS": str(tmp_path),
-    }
+def test_the_downloaded_runtime_needs_no_linker_of_the_systems(tmp_path):
+    if not pocl.is_installed():
+        pytest.skip("this machine has a runtime of its own, so none was downloaded")
+    hidden = dict.fromkeys(("PATH", "POCL_CACHE_DIR", "OCL_ICD_VENDORS"), str(tmp_path))
     done = python("-m", "gpubench", "doctor", **hidden)
+    assert done.returncode == 0 and f"(cpu, PoCL {pocl.VERSION}): works" in done.stdout
+
+
+def test_a_systems_pocl_without_a_linker_says_to_install_one(machine, tmp_path):
+    machine.has(OLD_POCL)
+    done = python("-m", "gpubench", "doctor", PATH=str(tmp_path), PYTHONPATH=str(MOCKS))
     assert done.returncode == 1
     assert "install binutils" in done.stdout
     assert "Traceback" not in done.stderr
 
 
-def test_without_a_driver_analysis_works_and_a_run_says_what_to_install():
-    done = python("-c", WITHOUT_A_DRIVER, POCL_DEVICES="none")
-    assert "GpubenchError: No device was found" in done.stderr.splitlines()[-1]
+def test_a_downloaded_runtime_that_shows_no_device_is_not_downloaded_again(tmp_path):
+    if not pocl.is_installed():
+        pytest.skip("this machine has a runtime of its own, so none was downloaded")
+    done = python("-m", "gpubench", "devices", POCL_DEVICES="none", OCL_ICD_VENDORS=str(tmp_path))
+    assert done.returncode == 1 and "unset any POCL_ variables" in done.stderr
 
 
 def test_copying_the_notebooks_never_overwrites_an_edit(tmp_path):

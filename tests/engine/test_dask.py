@@ -15,6 +15,7 @@ from pretend_cluster import loopback, until
 from support import BUILD_ERROR, ENDLESS, QUICK, WILD_WRITE, saxpy, statuses
 
 import gpubench as gb
+from gpubench.backends import pocl
 from gpubench.engine import cluster as cluster_module
 from gpubench.engine import fleet
 from gpubench.engine.availability import unavailable
@@ -77,6 +78,26 @@ def test_devices_are_listed_by_model_with_their_hosts(client):
         gb.run(saxpy(), device="abacus", executor=client)
     with pytest.raises(gb.GpubenchError, match="must be a Dask client, not a str"):
         gb.run(saxpy(), executor="tcp://127.0.0.1:8786")
+
+
+def test_a_host_gets_the_runtime_when_a_kernel_needs_it_or_says_that_it_lacks_one(empty, tmp_path):
+    if not pocl.is_installed():
+        pytest.skip("this machine has a runtime of its own, so none was downloaded")
+    bare = {"OCL_ICD_VENDORS": str(tmp_path), "OCL_ICD_FILENAMES": ""}
+    empty.start("offline", variables=bare | {"GPUBENCH_RUNTIME_DIR": str(tmp_path / "none")})
+    empty.wait()
+    options = {"protocol": QUICK, "executor": empty.client}
+    lack = "offline cannot run kernels on its CPU. GPUBENCH_OFFLINE forbids"
+    with pytest.raises(gb.GpubenchError, match=lack):
+        gb.run(saxpy(), **options)
+    variables = bare | {"GPUBENCH_RUNTIME_DIR": str(tmp_path / "downloaded")}
+    empty.start("online", variables=variables, download=str(pocl.folder()))
+    empty.wait()
+    assert gb.run(gb.Function(lambda: 1), **options).status == "ok"
+    assert not (tmp_path / "downloaded").exists()
+    with pytest.warns(gb.GpubenchWarning, match=lack):
+        ds = gb.run(saxpy(), {"n": [10, 20, 30]}, **options)
+    assert ds.verified.all() and set(ds.host.values) == {"online"}
 
 
 def test_a_faulty_kernel_costs_its_point_and_no_dask_worker(client):

@@ -40,6 +40,7 @@ UNDER_OPENCL = (card(0, "Ace", "opencl"), card(2, "Bee", "opencl"))
 def cards(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(discovery, "find_devices", lambda: (*TWINS, OTHER, *UNDER_OPENCL))
+    monkeypatch.setattr(discovery, "device_problem", lambda device: "")
 
 
 def spans(log):

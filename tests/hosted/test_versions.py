@@ -145,6 +145,7 @@ def two_cards(monkeypatch):
     ]
     listed = (*cards, dataclasses.replace(cpu, id="opencl:2", name="Chip"))
     monkeypatch.setattr(discovery, "find_devices", lambda: listed)
+    monkeypatch.setattr(discovery, "device_problem", lambda device: "")
 
 
 def on_the_gpu():

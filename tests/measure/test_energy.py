@@ -42,8 +42,8 @@ def spin(items):
     )
 
 
-def card(physical="pci-0000-3b-00"):
-    return SimpleNamespace(kind="gpu", physical=physical, name="a card")
+def card(physical="pci-0000-3b-00", features=("ptx",)):
+    return SimpleNamespace(kind="gpu", physical=physical, name="a card", features=features)
 
 
 def sleeper(device, seconds):
@@ -122,6 +122,7 @@ def test_what_a_card_cannot_give_has_a_remedy(cards, monkeypatch):
     cards({"celsius": None})
     assert "no card at the device's PCI address 0000:5e:00" in reason(card("pci-0000-5e-00"))
     assert "is not an NVIDIA card" in reason(card("gfx90a"))
+    assert "is not an NVIDIA card" in reason(card(features=()))
     assert "no temperature for this card (Not Supported)" in reason(card(), "temperature")
     assert "belongs to the host's CPU" in reason(card(), "package_energy")
     monkeypatch.setitem(sys.modules, "pynvml", None)

@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -59,6 +60,18 @@ def test_a_rate_is_weighted_by_what_it_is_a_share_of():
     readings = summary(text, "gpu_l2_hit_rate")
     assert readings.values == {"gpu_l2_hit_rate": 0.75}
     assert readings.by_kernel == {"gpu_l2_hit_rate": {"a": 0.75}}
+
+
+@pytest.mark.parametrize("infix", ["", "op_"], ids=["H100", "RTX 50"])
+def test_dram_traffic_is_read_under_either_of_its_names(infix):
+    values = {
+        f"dram__bytes_{infix}{way}.sum": ("byte", n) for way, n in (("read", 7), ("write", 9))
+    }
+    names = ("gpu_dram_bytes_read", "gpu_dram_bytes_written")
+    assert summary(report(("a", values)), *names).values == dict(zip(names, (7, 9), strict=True))
+    for name, theirs in zip(names, values, strict=True):
+        asked = nsight_run._under_any_name(COUNTERS[name].source)
+        assert re.search(asked.removeprefix("regex:"), theirs)
 
 
 def test_occupancy_is_weighted_by_active_cycles():

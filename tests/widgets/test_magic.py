@@ -8,7 +8,6 @@ from traitlets.config import Config
 
 import gpubench as gb
 from gpubench.model.build_logs import explained
-from gpubench.widgets import trial_build
 
 BODY = """
 __kernel void fill(__global int *y) {
@@ -67,10 +66,9 @@ def test_a_bad_first_line_is_explained(shell, line, message):
     assert message in error_of(shell, f"%%kernel {line}{BODY}")
 
 
-def test_without_a_device_the_source_is_still_kept(shell, monkeypatch, capsys):
-    monkeypatch.setattr(trial_build, "find_devices", tuple)
+def test_without_a_device_the_source_is_still_kept(shell, machine, capsys):
     assert not error_of(shell, f"%%kernel kept{BODY}")
-    assert "not built. No device was found" in capsys.readouterr().out
+    assert "not built. GPUBENCH_OFFLINE forbids downloading" in capsys.readouterr().out
 
 
 def test_importing_inside_ipython_adds_the_magic_and_stays_lazy():

@@ -13,7 +13,6 @@ import pytest
 from support import BUILD_ERROR, SKIPS_ONE, saxpy
 
 import gpubench as gb
-from gpubench.widgets import device_picker
 from gpubench.widgets.winners import winners_html
 
 PATIENCE_SECONDS = 120
@@ -147,12 +146,11 @@ def test_bad_input_is_a_message(kind, field, typed, message):
 
 
 @BOTH
-def test_without_a_device_it_says_what_to_install(kind, monkeypatch):
-    monkeypatch.setattr(device_picker, "devices", lambda executor: [])
+def test_without_a_device_it_says_what_to_install(kind, machine):
     widget = getattr(gb, kind)()
     assert "install" in markup(widget)
     press(widget, "Run")
-    assert markup(widget).count('"gb-error">No device was found') == 2
+    assert markup(widget).count('"gb-error">GPUBENCH_OFFLINE forbids downloading') == 2
 
 
 @BOTH

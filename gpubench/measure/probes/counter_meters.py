@@ -2,15 +2,16 @@
 
 import contextlib
 import os
-import resource
 import threading
 import time
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Any
 
 from gpubench.measure.probes import perf_event
 from gpubench.measure.probes.counter_events import event_named
 from gpubench.measure.probes.perf_event import Count, Event
+from gpubench.model.system import resource
 
 # What getrusage also counts, with no need of permission, in the order of `_usage`.
 ACCOUNTED = tuple(map(event_named, ("task-clock", "page-faults", "context-switches")))
@@ -105,7 +106,7 @@ def _usage(works_in: str) -> tuple[int, int, int]:
     return time.process_time_ns() - own_time, faults - own_faults, switches - own_switches
 
 
-def _happenings(used: resource.struct_rusage) -> tuple[int, int]:
+def _happenings(used: Any) -> tuple[int, int]:
     return used.ru_minflt + used.ru_majflt, used.ru_nvcsw + used.ru_nivcsw
 
 

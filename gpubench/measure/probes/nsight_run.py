@@ -29,6 +29,11 @@ LEAST_PATIENCE, PATIENCE_IN_SOLVES = 900.0, 500
 KEPT_OUTPUT_BYTES = 600
 # With base units, only times are not in SI.
 SECONDS = {"ns": 1e-9, "nsecond": 1e-9}
+# What RTX 50 cards call two metrics. Either name is asked for, and read under the usual one.
+RENAMED = {
+    "dram__bytes_read.sum": "dram__bytes_op_read.sum",
+    "dram__bytes_write.sum": "dram__bytes_op_write.sum",
+}
 
 
 @dataclass
@@ -65,7 +70,7 @@ def profile(subject: Subject, metrics: Sequence[str]) -> list[Profile]:
     """Every launch of one solve. Clocks are left as they are."""
     with subject.invocation() as invocation, tempfile.TemporaryFile() as log:
         options = {
-            "--metrics": ",".join(metrics),
+            "--metrics": ",".join(map(_under_any_name, metrics)),
             "--clock-control": "none",
             "--cache-control": "all" if subject.protocol.cache == "cold" else "none",
             "--profile-from-start": "off" if invocation.marks_solve else "on",
@@ -97,6 +102,12 @@ def profile(subject: Subject, metrics: Sequence[str]) -> list[Profile]:
     for launch in (launch for launch in launches if plain.count(launch.kernel) == 1):
         launch.kernel = invocation.kernels[plain.index(launch.kernel)]
     return launches
+
+
+def _under_any_name(metric: str) -> str:
+    if metric not in RENAMED:
+        return metric
+    return f"regex:^({re.escape(metric)}|{re.escape(RENAMED[metric])})$"
 
 
 def _fail(reason: str) -> None:
@@ -143,4 +154,6 @@ def parse(report: str) -> list[Profile]:
             value = float(row["Metric Value"].replace(",", ""))
             if value == value:
                 launch.values[row["Metric Name"]] = value * SECONDS.get(row["Metric Unit"], 1)
+    for values in (launch.values for launch in launches.values()):
+        values |= {usual: values[name] for usual, name in RENAMED.items() if name in values}
     return list(launches.values())

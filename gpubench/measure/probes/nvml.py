@@ -27,7 +27,7 @@ class Card:
 
     def __init__(self, device: Device) -> None:
         address = PCI_ADDRESS.fullmatch(device.physical)
-        if address is None:
+        if address is None or "ptx" not in device.features:
             raise SensorError(
                 f"{device.name} is not an NVIDIA card with a PCI address, and a GPU's sensors are "
                 "read only through NVML. Measure it with its vendor's tool."

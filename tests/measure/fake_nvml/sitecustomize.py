@@ -8,5 +8,5 @@ if "FAKE_NVML" in os.environ:
 
     real_sensor = energy._sensor_of
     energy._sensor_of = lambda device: real_sensor(
-        dataclasses.replace(device, kind="gpu", physical="pci-0000-3b-00")
+        dataclasses.replace(device, kind="gpu", physical="pci-0000-3b-00", features={"ptx"})
     )
