@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from gpubench.applications.catalogue import bundled
-from gpubench.engine import discovery
+from gpubench.engine import discovery, selection
 from gpubench.engine.availability import unavailable
 from gpubench.engine.cluster import Cluster
 from gpubench.engine.metrics import known_metrics, metric_sets, register_metric
@@ -86,7 +86,7 @@ def metrics(device: Any = "auto") -> pd.DataFrame:
     """
     known = known_metrics(bundled().values())
     try:
-        reasons = unavailable(discovery.select(device), known.values())
+        reasons = unavailable(selection.select(device), known.values())
     except discovery.NoDevice as error:
         reasons = dict.fromkeys(known, str(error))
     sets = metric_sets()

@@ -13,9 +13,10 @@ import xarray as xr
 from gpubench.api import provenance
 from gpubench.api.running import Progress, Store, checked_protocol, launch
 from gpubench.engine.cluster import Cluster, cluster_of
-from gpubench.engine.discovery import find_devices, has_failed, select
+from gpubench.engine.discovery import find_devices, has_failed
 from gpubench.engine.metrics import chosen_metrics
 from gpubench.engine.request import Entry, Request, device_for, read_request
+from gpubench.engine.selection import select
 from gpubench.engine.sweep import Sweep
 from gpubench.formats.exports.points import Row, rows_of
 from gpubench.model.application import Application

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpubench.api.catalogue import devices
-from gpubench.engine.discovery import select
+from gpubench.engine.selection import select
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError
 from gpubench.model.program import read_sources

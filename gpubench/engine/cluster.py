@@ -10,8 +10,9 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from gpubench.engine import survey
-from gpubench.engine.discovery import MAY_BE_A_CPU, NoDevice
+from gpubench.engine.discovery import NoDevice
 from gpubench.engine.models import ClusterDevice, Model, labels_of
+from gpubench.engine.selection import MAY_BE_A_CPU
 from gpubench.engine.survey import Host
 from gpubench.model.device import Device
 from gpubench.model.errors import GpubenchError

@@ -4,9 +4,10 @@ import contextlib
 import sys
 
 from gpubench.engine import standby
-from gpubench.engine.discovery import open_worker, visible_card
+from gpubench.engine.discovery import open_worker
 from gpubench.engine.process import Cancelled, Supervision, Worker
 from gpubench.engine.scratch import Scratch
+from gpubench.engine.selection import visible_card
 from gpubench.measure.seat import ANYWHERE, Seat
 from gpubench.model.device import Device
 from gpubench.model.hosted import HostedWorkload

@@ -9,9 +9,9 @@ from gpubench.applications.support.tuned import for_a_simulator
 from gpubench.engine import remembered
 from gpubench.engine.binding import Runnable, bound
 from gpubench.engine.cluster import Cluster
-from gpubench.engine.discovery import identical_cards, select
 from gpubench.engine.environment import dasks_settings
 from gpubench.engine.models import ClusterDevice
+from gpubench.engine.selection import identical_cards, select
 from gpubench.engine.snapshot import frozen
 from gpubench.engine.versions import Version, share
 from gpubench.model.application import CUSTOM, Application

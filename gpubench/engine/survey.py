@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpubench.engine import discovery, limits
+from gpubench.engine import discovery, limits, selection
 from gpubench.engine.environment import driver_settings
 from gpubench.engine.exclusion import sharing_the_cores
 from gpubench.engine.models import CHOOSING, Model, model_of
@@ -89,7 +89,7 @@ def _surveyed(expected: dict[str, str]) -> Host | str:
 async def survey_with_runtime(expected: dict[str, str]) -> Host | str:
     """Like `survey`, once the host has a working runtime for its CPU or has failed to get one."""
     try:
-        await asyncio.to_thread(discovery.select, "cpu")
+        await asyncio.to_thread(selection.select, "cpu")
     except GpubenchError as error:
         host = await survey(expected)
         return host if isinstance(host, str) else replace(host, lack=str(error))

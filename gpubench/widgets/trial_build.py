@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpubench.engine.builders import Builders
-from gpubench.engine.discovery import NoDevice, cuda_twin, device_problem, select
+from gpubench.engine.discovery import NoDevice, device_problem
+from gpubench.engine.selection import cuda_twin, select
 from gpubench.measure.link import build_of
 from gpubench.model.errors import GpubenchError
 from gpubench.model.one_launch import COMMENT

@@ -14,7 +14,7 @@ import pytest
 from support import QUICK, statuses
 
 import gpubench as gb
-from gpubench.engine import discovery
+from gpubench.engine import discovery, selection
 from gpubench.engine.request import read_request
 from gpubench.engine.supervisor import prepare
 from gpubench.measure import once
@@ -69,7 +69,7 @@ def test_results_say_what_ran_the_function(faults):
     assert point.verified and point.time_samples.count() == 3
     assert point.flops == 100 / point.time
     assert (point.timer, point.backend, point.app) == ("host clock", "host", "double")
-    assert point.device == discovery.select("cpu").name
+    assert point.device == selection.select("cpu").name
     assert point.driver.item().startswith("Python") and "def double" in point.source.item()
     assert (faults.n.role, faults.fault.role) == ("problem", "tuning")
 

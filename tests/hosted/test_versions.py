@@ -9,7 +9,7 @@ import pytest
 from support import QUICK, SAXPY, saxpy, statuses
 
 import gpubench as gb
-from gpubench.engine import discovery
+from gpubench.engine import discovery, selection
 from gpubench.engine.crew import Crew
 from gpubench.engine.process import Supervision
 from gpubench.engine.request import read_request
@@ -135,7 +135,7 @@ def test_a_glob_gives_a_version_for_each_file(tmp_path):
 @pytest.fixture
 def two_cards(monkeypatch):
     """What a machine with two NVIDIA cards lists. Nothing is run on them."""
-    cpu = discovery.select("cpu")
+    cpu = selection.select("cpu")
     cards = [
         dataclasses.replace(
             cpu, id=f"{backend}:{n}", name=name + tail, kind="gpu", backend=backend, physical=name
