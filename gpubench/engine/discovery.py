@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import shutil
+import textwrap
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -33,6 +34,8 @@ KILLED_OFTEN = (
 )
 # A device that failed is tried again after this long: another program may have been holding it.
 RETRY_SECONDS = 30.0
+# Of a driver's complaint, which lists of devices show. Its start holds the cause.
+QUOTED_CHARACTERS = 300
 
 # What was wrong with each device that was tried ("" if nothing), and when.
 _trials: dict[tuple[Device, Any], tuple[str, float]] = {}
@@ -175,7 +178,8 @@ def open_worker(
         if isinstance(error, CompilerCrashed) and not fresh:
             with suppress(PointError):
                 return open_worker(device, supervision, seat, fresh=True)
-        message = f"{device.name} cannot run kernels: {_remedy(device)}. {error}"
+        cause = textwrap.shorten(str(error), QUOTED_CHARACTERS)
+        message = f"{device.name} cannot run kernels: {_remedy(device)}. {cause}"
         raise type(error)(error.status, message) from error
     return worker
 
@@ -185,4 +189,4 @@ def _remedy(device: Device) -> str:
         return "check that no other program holds it, and update its driver"
     if shutil.which("ld") is None and device.driver != f"PoCL {pocl.VERSION}":
         return "this PoCL needs the linker `ld`, so install binutils (`apt install binutils`)"
-    return "this PoCL may be older than the CPU, so update it or use device='cpu'"
+    return "this PoCL may be older than the CPU, so update or remove it"

@@ -42,7 +42,7 @@ def test_beside_a_working_gpu_it_is_downloaded_only_when_the_cpu_is_asked_for(ma
 def test_a_runtime_that_cannot_build_is_marked_everywhere_until_another_works(machine, capsys):
     machine.has(OLD_POCL)
     (listed,) = found = gb.devices()
-    assert "may be older than the CPU" in listed.problem
+    assert "may be older than the CPU" in listed.problem and len(listed.problem) < 400
     assert status_of(["devices"]) == 0 and status_of(["doctor"]) == 1
     printed = capsys.readouterr().out
     built = trial_build("__kernel void k(__global uint *x) {}", [], [], "auto")
