@@ -102,13 +102,16 @@ def install() -> None:
     work = target.with_name(f"{target.name}.partial")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tqdm(desc=f"Downloading PoCL {VERSION}", unit="B", unit_scale=True) as bar:
+        with tqdm(
+            desc=f"Downloading PoCL {VERSION}", unit="B", unit_scale=True, leave=False
+        ) as bar:
             bar.set_postfix_str("waiting for another download of it")
             with FileLock(f"{target}.lock"):
                 if not is_installed():
                     _install(subdir, work, bar)
                     shutil.rmtree(work, ignore_errors=True)
             bar.set_postfix_str("ready to run kernels on the CPU")
+            bar.leave = True  # only now, so that a failure leaves no bar that seems to go on
     except DownloadError as error:
         raise GpubenchError(
             f"PoCL {VERSION} could not be downloaded ({error}): go online or name a conda-forge "
