@@ -81,17 +81,19 @@ def test_on_one_piece_of_hardware_the_fuller_and_newer_driver_comes_first(machin
 
 
 @pytest.mark.parametrize("tick", [125 / 3, 0.25])
-def test_times_are_in_seconds_whatever_the_unit_of_the_event_clock(machine, tick):
-    machine.has(("Apple", [APPLE_SILICON[1][0] | {"tick": tick}]))
+def test_times_are_in_seconds_whatever_the_unit_of_the_event_clock(machine, tick, tmp_path):
+    machine.has(("Apple", [APPLE_SILICON[1][0] | {"tick": tick, "log": str(tmp_path / "log")}]))
     source = """__kernel void spin(__global uint *x) {
         uint v = 1;
-        for (int i = 0; i < 30000000; i++) v = v * v + 12345;
+        for (int i = 0; i < 3000000; i++) v = v * v + 12345;
         x[0] = v != 0 || x[0] == 0;
     }"""
     spin = gb.Kernel(source, "spin", args=[gb.InOut(np.zeros(1, np.uint32))], global_size=1)
     ds = gb.run(spin, protocol=gb.Protocol(samples=5))
-    # The host's own timer holds the same solve, with transfers of four bytes.
-    assert ds.status == "ok" and 0.5 < ds.time / ds.wall_time < 2
+    true = np.loadtxt(tmp_path / "log") * 1e-9
+    assert ds.status == "ok" and ds.samples.size == 5
+    for sample in ds.samples.values:
+        assert np.isclose(true, sample, rtol=0.001, atol=0).any()
 
 
 @pytest.mark.parametrize("tick", [1, 125 / 3, 1000, 52.083, 1.02, 0.001])

@@ -1,12 +1,14 @@
 """Shows a worker the platforms that OPENCL_MOCK describes. A real CPU device does their work.
 
 A device's entries replace the real one's attributes. These give it a driver's faults instead:
-`tick` (ns in a tick of its events), `group_limit` and `cannot_build`.
+`tick` (ns in a tick of its events), `group_limit` and `cannot_build`. The file `log` gets each
+kernel's true nanoseconds.
 """
 
 import json
 import os
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 if "OPENCL_MOCK" in os.environ and "gpubench.measure.worker" in sys.orig_argv:
@@ -51,6 +53,13 @@ if "OPENCL_MOCK" in os.environ and "gpubench.measure.worker" in sys.orig_argv:
     def build(program, options):
         return real.build(program, [*options, *["-Duint=@"] * faults.get("cannot_build", False)])
 
+    def stamp(event, query):
+        nanoseconds = real.stamp(event, query)
+        if query == cl.profiling_info.END and "log" in faults:
+            with Path(faults["log"]).open("a") as log:
+                log.write(f"{nanoseconds - real.stamp(event, cl.profiling_info.START)}\n")
+        return round(nanoseconds / faults.get("tick", 1))
+
     def group_info(kernel, query, device):
         is_limited = query == cl.kernel_work_group_info.WORK_GROUP_SIZE and "group_limit" in faults
         return faults["group_limit"] if is_limited else real.group_info(kernel, query, cpu())
@@ -61,6 +70,6 @@ if "OPENCL_MOCK" in os.environ and "gpubench.measure.worker" in sys.orig_argv:
         return real.launch(queue, kernel, items, group)
 
     cl.get_platforms, cl.Context, cl.Program.build = get_platforms, context, build
-    cl.Event.get_profiling_info = lambda e, q: round(real.stamp(e, q) / faults.get("tick", 1))
+    cl.Event.get_profiling_info = stamp
     cl.Kernel.get_work_group_info = group_info
     cl.enqueue_nd_range_kernel = launch
