@@ -67,7 +67,7 @@ def devices(*, executor: Any = None) -> Devices:
         advice = discovery.provide_a_device()
         return Devices(discovery.to_show(discovery.find_devices()), advice)
     cluster = Cluster(executor)
-    cluster.provide_for(["auto"])
+    cluster.provide_for("auto")
     for complaint in cluster.complaints:
         warnings.warn(complaint, GpubenchWarning, stacklevel=2)
     shown = discovery.to_show(cluster.with_drivers)

@@ -6,7 +6,7 @@ import queue
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import Any
 
 from gpubench.engine import survey
@@ -52,14 +52,13 @@ class Cluster:
 
     def _lacks(self) -> list[str]:
         hosts = (host for host in self.hosts.copy().values() if host.lack)
-        return list({f"{h.name} cannot run kernels on its CPU. {h.lack}": 0 for h in hosts})
+        return sorted({f"{host.name} cannot run kernels on its CPU. {host.lack}" for host in hosts})
 
-    def provide_for(self, wanted: Sequence[Any]) -> None:
-        """If kernels on these devices would use CPUs, have each host get a runtime for its own."""
-        words = {each.casefold() for each in wanted if isinstance(each, str)}
-        words |= {each.kind for each in wanted if isinstance(each, Device)}
+    def provide_for(self, wanted: Any) -> None:
+        """If kernels on `device=wanted` would use CPUs, have each host get its runtime."""
+        word = wanted.kind if isinstance(wanted, Device) else str(wanted).casefold()
         has_gpu = any(device.kind == "gpu" for device in self.devices)
-        if not self._needs_cpu_runtime and words & ({"cpu"} if has_gpu else set(MAY_BE_A_CPU)):
+        if not self._needs_cpu_runtime and word in (("cpu",) if has_gpu else MAY_BE_A_CPU):
             self._needs_cpu_runtime = True
             self.hosts.clear()
             self._first_survey()

@@ -167,7 +167,7 @@ def device_for(wanted: Any, workload: Workload | None, cluster: Cluster | None) 
             "gb.tune, or choose a device of this machine."
         )
     if cluster and not (workload and workload.hosted):
-        cluster.provide_for(["cpu" if workload and workload.scales else wanted])
+        cluster.provide_for("cpu" if workload and workload.scales else wanted)
         cluster.require_kernels()
     return select(wanted, workload, cluster.devices if cluster else None)
 
