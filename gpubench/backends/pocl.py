@@ -95,7 +95,7 @@ def install() -> None:
         raise GpubenchError(
             f"GPUBENCH_OFFLINE forbids downloading PoCL {VERSION}: unset it, or {SYSTEM_POCL}."
         )
-    from filelock import FileLock
+    from filelock import FileLock, Timeout
     from tqdm.auto import tqdm
 
     target = folder()
@@ -105,8 +105,13 @@ def install() -> None:
         with tqdm(
             desc=f"Downloading PoCL {VERSION}", unit="B", unit_scale=True, leave=False
         ) as bar:
-            bar.set_postfix_str("waiting for another download of it")
-            with FileLock(f"{target}.lock"):
+            lock = FileLock(f"{target}.lock")
+            try:
+                held = lock.acquire(timeout=0)
+            except Timeout:
+                bar.set_postfix_str("waiting for another process that is downloading it")
+                held = lock.acquire()
+            with held:
                 if not is_installed():
                     _install(subdir, work, bar)
                     shutil.rmtree(work, ignore_errors=True)

@@ -91,8 +91,8 @@ def test_times_are_in_seconds_whatever_the_unit_of_the_event_clock(machine, tick
     spin = gb.Kernel(source, "spin", args=[gb.InOut(np.zeros(1, np.uint32))], global_size=1)
     ds = gb.run(spin, protocol=gb.Protocol(samples=5))
     true = np.loadtxt(tmp_path / "log") * 1e-9
-    assert ds.status == "ok" and ds.samples.size == 5
-    for sample in ds.samples.values:
+    assert ds.status == "ok" and ds.time_samples.size == 5
+    for sample in ds.time_samples.values:
         assert np.isclose(true, sample, rtol=0.001, atol=0).any()
 
 
