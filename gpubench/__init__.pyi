@@ -13,6 +13,7 @@ from .api.files import combine as combine
 from .api.files import load as load
 from .api.files import recorded as recorded
 from .api.files import save as save
+from .api.history import history as history
 from .api.rerunning import rerun as rerun
 from .api.running import compute as compute
 from .api.running import run as run

@@ -1,17 +1,15 @@
-"""`gpubench report` and `gpubench compare`."""
+"""`gpubench report`, and opening results for any command."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import typer
 import xarray as xr
 
-from gpubench.api import comparing, files
+from gpubench.api import files
 from gpubench.cli import parsing
-from gpubench.cli.output import BAD_RESULTS, Output
+from gpubench.cli.output import Output
 from gpubench.core.errors import GpubenchError
-from gpubench.results import comparison
 
 
 def opened(paths: Sequence[Path], format: str | None, selections: Sequence[str]) -> xr.Dataset:
@@ -40,26 +38,3 @@ def report(
 ) -> None:
     output.check(paths)
     output.write(opened(paths, format, selections))
-
-
-def compare(
-    sides: Sequence[xr.Dataset],
-    on: str | None,
-    threshold: float | None,
-    output: Output,
-    *,
-    fail_on_regression: bool,
-) -> None:
-    if threshold is not None and threshold >= 1:
-        typer.echo(
-            f"gpubench: warning: --threshold {threshold:g} lets a change of {threshold:.0%} pass. "
-            f"For {threshold:g}%, give {threshold / 100:g}.",
-            err=True,
-        )
-    given = {} if threshold is None else {"threshold": threshold}
-    result = comparing.compare(sides[0], sides[1], parsing.listed(on) if on else None, **given)
-    output.write(result)
-    for line in comparison.summary(result):
-        typer.echo(line, err=output.printed != "text")
-    if fail_on_regression and comparison.regressions(result):
-        raise typer.Exit(BAD_RESULTS)

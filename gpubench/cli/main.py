@@ -12,7 +12,8 @@ from gpubench.core.errors import GpubenchError
 
 app = typer.Typer(
     help="Benchmark, tune and analyse compute kernels.",
-    epilog="Exit status: 1 or 2 after a mistake, and 3 for failed points or a regression.",
+    epilog="Exit status: 1 or 2 after a mistake, 3 for failed points or a regression, and 4 for "
+    "a comparison that is left undecided.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -68,6 +69,17 @@ Source = Annotated[
     str | None,
     _option("--from", metavar="NAME", help="The format of the files read, if it is in doubt."),
 ]
+Threshold = Annotated[
+    float, _option(help="The smallest change that matters: 0.05, the default, is 5%.")
+]
+Budget = Annotated[
+    str | None,
+    _option(metavar="SECONDS", help="The most time for deciding one point between two commits."),
+]
+Share = Annotated[
+    list[Path] | None,
+    _option(metavar="PATH", help="A file or folder that every commit takes from the working tree."),
+]
 
 
 @app.command()
@@ -109,7 +121,8 @@ def run(
 ) -> None:
     """Verify and time an application over lists of parameters.
 
-    APP is a name from `gpubench apps`, several with commas, or a dwarf. For example:
+    APP is a name from `gpubench apps`, a dwarf, or FILE.py:NAME for a workload of your own; or
+    several with commas. For example:
 
     gpubench run floyd_warshall --n 240,480 --block 16,32 -o run.nc
     """
@@ -182,31 +195,108 @@ def report(
     analysing.report(files, source, select or [], Output(outfiles or [], format, template))
 
 
-@app.command()
+@app.command(**WITH_OWN_FLAGS, options_metavar="(OLD NEW | FILE.py:NAME --against REF) [OPTIONS]")
 def compare(
-    old: Annotated[Path, typer.Argument(help="The results to compare against.")],
-    new: Annotated[Path, typer.Argument(help="The results to judge.")],
-    on: Annotated[str | None, _option(metavar="LIST", help="The labels to join on.")] = None,
-    threshold: Annotated[
-        float | None, _option(help="The smallest change that matters: 0.05, the default, is 5%.")
+    context: typer.Context,
+    against: Annotated[
+        str | None, _option(metavar="REF", help="Measure the working tree against this commit.")
     ] = None,
+    threshold: Threshold = 0.05,
     fail_on_regression: Annotated[
         bool,
-        _option("--fail-on-regression", help="Exit with 3 if a point is slower, or newly fails."),
+        _option(
+            "--fail-on-regression",
+            help="Exit with 3 if a point is slower or no longer verifies, and with 4 if one is "
+            "ambiguous with a ratio beyond the threshold.",
+        ),
     ] = False,
     outfiles: Outfiles = None,
     format: Format = None,
+    on: Annotated[str | None, _option(metavar="LIST", help="The labels to join files on.")] = None,
     select: Select = None,
     source: Source = None,
+    budget: Budget = None,
+    share: Share = None,
+    device: Device = "auto",
+    inputs: Inputs = None,
+    store: Store = None,
+    verbose: Verbose = False,
+    help: Help = False,
 ) -> None:
-    """Say of each point whether NEW is faster, slower or the same."""
-    from gpubench.cli import analysing
-    from gpubench.cli.output import Output
+    """Say of each point whether it has become faster or slower.
 
-    output = Output(outfiles or [], format, None)
-    output.check([old, new])
-    sides = [analysing.opened([path], source, select or []) for path in (old, new)]
-    analysing.compare(sides, on, threshold, output, fail_on_regression=fail_on_regression)
+    Give two files of results, or a workload and a commit to measure it against, in turns. A .md
+    file then gets a summary for a pull request. For example:
+
+    gpubench compare bench.py:saxpy --n 4000 --against main --fail-on-regression -o summary.md
+    """
+    from gpubench.cli import comparing
+
+    if help:
+        return comparing.show_help(context)
+    output = comparing.Output(outfiles or [], format, None)
+    judging = comparing.Judging(threshold, budget, share or [], fail_on_regression)
+    if against is None:
+        _refuse(context, "needs --against", "budget", "share", "device", "inputs", "store")
+        comparing.compare_files(_two_files(context), source, select or [], on, judging, output)
+    else:
+        _refuse(context, "is for files of results", "on", "select", "source")
+        options = comparing.Options(device, "time", inputs or [], store, verbose)
+        comparing.compare_against(context.args, against, options, judging, output)
+
+
+def _refuse(context: typer.Context, why: str, *names: str) -> None:
+    for option in (each for each in context.command.params if each.name in names):
+        if context.params[option.name or ""] not in (option.default, (), []):
+            raise UsageError(f"{option.opts[-1]} {why}", context)
+
+
+def _two_files(context: typer.Context) -> list[Path]:
+    words = context.args
+    if words and ".py:" in words[0]:
+        raise UsageError(f"Name a commit to measure {words[0]} against: --against main", context)
+    for flag in (word for word in words if word.startswith("-")):
+        raise UsageError(f"No such option: {flag}", context)
+    if len(words) != 2:
+        raise UsageError("Name two files of results, or FILE.py:NAME with --against", context)
+    return list(map(Path, words))
+
+
+@app.command(**WITH_OWN_FLAGS, options_metavar="FILE.py:NAME --commits RANGE [OPTIONS]")
+def history(
+    context: typer.Context,
+    commits: Annotated[
+        str | None, _option(metavar="RANGE", help="Such as v1.0..HEAD, or a list: v1.0,v1.1,HEAD.")
+    ] = None,
+    threshold: Threshold = 0.05,
+    budget: Budget = None,
+    bisect_above: Annotated[
+        int, typer.Option(metavar="COUNT", help="Of more commits than this, bisect the range.")
+    ] = 24,
+    share: Share = None,
+    device: Device = "auto",
+    metrics: Metrics = "time",
+    inputs: Inputs = None,
+    store: Store = None,
+    outfiles: Outfiles = None,
+    format: Format = None,
+    verbose: Verbose = False,
+    help: Help = False,
+) -> None:
+    """Measure a workload at each commit, and name those where its time steps. For example:
+
+    gpubench history bench.py:saxpy --n 4000 --commits v1.0..HEAD -o history.nc
+    """
+    from gpubench.cli import comparing
+
+    if help:
+        return comparing.show_help(context)
+    if commits is None:
+        raise UsageError("Name the commits, as in --commits v1.0..HEAD", context)
+    options = comparing.Options(device, metrics, inputs or [], store, verbose)
+    judging = comparing.Judging(threshold, budget, share or [])
+    output = comparing.Output(outfiles or [], format, None)
+    comparing.history(context.args, commits, bisect_above, options, judging, output)
 
 
 @app.command(**WITH_OWN_FLAGS, options_metavar="KIND FILE... [OPTIONS] [--ARGUMENT VALUE]...")

@@ -4,24 +4,26 @@ xarray is imported only once a command measures, so that help and mistakes come 
 """
 
 import dataclasses
-import signal
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
 
+from gpubench.api import project
 from gpubench.applications.catalogue import find_applications
 from gpubench.cli import parsing
 from gpubench.cli.output import BAD_RESULTS, INTERRUPTED, Output
+from gpubench.core.checkout import Checkout
 from gpubench.core.errors import GpubenchError, Status
 from gpubench.core.parameters import Parameter
 from gpubench.core.protocol import Protocol
+from gpubench.core.system import noting_interrupts
 from gpubench.formats.exports.flags import protocol_flag, spelt
-from gpubench.workloads.application import DEFAULT_SIZE, Application, as_workload
-from gpubench.workloads.base import CUSTOM
+from gpubench.workloads.application import DEFAULT_SIZE, as_workload
+from gpubench.workloads.base import CUSTOM, Workload
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -55,32 +57,80 @@ NOT_FAILURES = (Status.OK.value, Status.INVALID.value, Status.PENDING.value)
 
 @dataclass(frozen=True)
 class Request:
-    """What an application's name and flags ask for. `is_unsized` means that none gives a size."""
+    """What an application's name and flags ask for. `is_unsized` means that none gives a size.
 
-    what: str | list[str]
-    applications: list[Application]
+    names: the words that stand for `what`. `checkout` is where the first of the user's files runs.
+    """
+
+    what: Any
+    names: list[str]
+    workloads: list[Workload]
     params: dict[str, Any]
     protocol: Protocol
     is_unsized: bool
+    checkout: Checkout | None
 
 
-def _applications(text: str) -> list[Application]:
-    return [app for name in parsing.listed(text) for app in find_applications(name)]
-
-
-def read_request(arguments: Sequence[str], *, has_inputs: bool = False) -> Request:
+def named(arguments: Sequence[str], example: str) -> tuple[list[str], list[str]]:
+    """The names of applications that a command's arguments begin with, and the flags after them."""
     names, flags = parsing.split_at_flags(arguments)
     if len(names) != 1:
         raise GpubenchError(
-            "Name one application before its flags, or several with commas, as in "
-            "`gpubench run fft,srad --problem_size tiny`. `gpubench apps` lists them."
+            "Name one application or FILE.py:NAME before its flags, or several with commas, as in "
+            f"`gpubench {example}`. `gpubench apps` lists the applications."
         )
-    applications = _applications(names[0])
-    parameters = _parameters(applications)
+    return parsing.listed(names[0]), flags
+
+
+def _found(names: Sequence[str]) -> tuple[Any, list[Workload], Checkout | None]:
+    """What `gb.run` takes for these names, and each workload in it."""
+    own = [name for name in names if project.names_a_file(name)]
+    loaded, checkouts = project.load(map(project.Name.read, own))
+    found = [dict(zip(own, loaded, strict=True)).get(name, name) for name in names]
+    if len(found) > 1 and any(isinstance(each, Mapping) for each in found):
+        raise GpubenchError("A dict of versions is a run of its own. Name it alone.")
+    listed = [each for item in found for each in (item if isinstance(item, list) else [item])]
+    members = found[0].values() if isinstance(found[0], Mapping) else listed
+    firsts = (each[0] if isinstance(each, tuple) else each for each in members)
+    every = [
+        as_workload(one)
+        for each in firsts
+        for one in (find_applications(each) if isinstance(each, str) else [each])
+    ]
+    return found[0] if len(found) == 1 else listed, every, next(iter(checkouts), None)
+
+
+def read_request(arguments: Sequence[str], *, has_inputs: bool = False) -> Request:
+    names, flags = named(arguments, "run fft,srad --problem_size tiny")
+    what, workloads, checkout = _found(names)
+    takes_any = not all(each.declares_parameters for each in workloads)
+    params, protocol, given = read_flags(flags, _parameters(workloads), ",".join(names), takes_any)
+    sizes = {name for each in workloads for name in each.size_names}
+    is_unsized = not has_inputs and params.keys().isdisjoint({"problem_size", *sizes})
+    # Only beanfarmer's users write these flags, and they expect its shape.
+    if is_unsized and names == ["beamformer"] and BEANFARMER.keys() & given:
+        params["problem_size"], is_unsized = BEANFARMERS_SHAPE, False
+    return Request(what, names, workloads, params, protocol, is_unsized, checkout)
+
+
+def read_flags(
+    flags: Sequence[str], parameters: Mapping[str, Parameter], owner: str, takes_any: bool
+) -> tuple[dict[str, Any], Protocol, set[str]]:
+    """The parameters and the protocol that flags give, and those flags.
+
+    takes_any: whether any other flag is a parameter too, such as a kernel's macro.
+    """
     fields = {protocol_flag(name): name for name in MEASURING} | {ITERATIONS: "samples"}
+    fields = {flag: name for flag, name in fields.items() if flag not in parameters}
+    known = {flag.replace("_", "-") for flag in (*parameters, *fields, CHECK)}
+    spellings = (word.partition("=")[0] for word in flags if word.startswith("--") and takes_any)
+    others = (
+        flag[2:].replace("-", "_") for flag in spellings if flag.replace("_", "-") not in known
+    )
+    parameters = {**parameters, **{f"--{name}": Parameter(name, kind=object) for name in others}}
     switches = [flag for flag, parameter in parameters.items() if parameter.kind is bool]
     switches += [CHECK, *(flag for flag, name in fields.items() if DEFAULTS[name] is False)]
-    given = parsing.read_flags(flags, [*parameters, *fields, CHECK], switches, names[0])
+    given = parsing.read_flags(flags, [*parameters, *fields, CHECK], switches, owner)
     if given.get(CHECK, "true") != "true":
         raise GpubenchError(f"{CHECK} takes no value, and every point is verified. Leave it out.")
     params = {
@@ -91,17 +141,19 @@ def read_request(arguments: Sequence[str], *, has_inputs: bool = False) -> Reque
         if flag in parameters
     }
     protocol = _protocol({flag: text for flag, text in given.items() if flag in fields}, fields)
-    sizes = {n for app in applications for preset in app.presets.values() for n in preset}
-    is_unsized = not has_inputs and params.keys().isdisjoint({"problem_size", *sizes})
-    # Only beanfarmer's users write these flags, and they expect its shape.
-    if is_unsized and names[0] == "beamformer" and BEANFARMER.keys() & given.keys():
-        params["problem_size"], is_unsized = BEANFARMERS_SHAPE, False
-    what = parsing.one_or_several(parsing.listed(names[0]))
-    return Request(what, applications, params, protocol, is_unsized)
+    return params, protocol, set(given)
 
 
-def _parameters(applications: Sequence[Application]) -> dict[str, Parameter]:
-    every = (p for app in applications for p in as_workload(app).bind(()).parameters.values())
+def _parameters(workloads: Sequence[Workload]) -> dict[str, Parameter]:
+    every = (
+        parameter
+        for each in workloads
+        for parameter in (
+            each.bind(()).parameters.values()
+            if each.declares_parameters
+            else each.offered_parameters(())
+        )
+    )
     return {f"--{parameter.name}": parameter for parameter in every}
 
 
@@ -116,7 +168,7 @@ def _protocol(given: Mapping[str, str], fields: Mapping[str, str]) -> Protocol:
     return Protocol(**settings)
 
 
-def _flag_help(applications: Sequence[Application]) -> str:
+def protocol_help() -> str:
     measuring = {}
     for name, text in MEASURING.items():
         default = DEFAULTS[name]
@@ -124,16 +176,21 @@ def _flag_help(applications: Sequence[Application]) -> str:
         measuring[flag] = (
             text if default is None or default is False else f"{text} [{spelt(default)}]"
         )
-    sections = [parsing.help_section("Measuring", measuring)]
+    return parsing.help_section("Measuring", measuring)
+
+
+def _flag_help(applications: Sequence[Workload]) -> str:
+    sections = [protocol_help()]
     for app in applications:
         flags = {f"{f} LIST": _described(p, app) for f, p in _parameters([app]).items()}
         flags |= {f"--input {name}=FILE": "" for name in app.input_names}
         flags |= BEANFARMER if app.name == "beamformer" else {}
-        sections.append(parsing.help_section(f"{app.name}, {app.description}", flags))
+        title = ", ".join(filter(None, [app.name, app.description]))
+        sections.append(parsing.help_section(title, flags))
     return "\n".join(sections if applications else [*sections, "\nName an APP to see its flags."])
 
 
-def _described(parameter: Parameter, app: Application) -> str:
+def _described(parameter: Parameter, app: Workload) -> str:
     if parameter.name == "problem_size":
         return f"{', '.join(app.presets)} [{DEFAULT_SIZE}, or {CUSTOM} once a size is given]"
     values = ", ".join(map(spelt, parameter.values))
@@ -145,7 +202,7 @@ def _described(parameter: Parameter, app: Application) -> str:
 
 @dataclass(frozen=True)
 class Options:
-    """The options that both commands have."""
+    """The options of the commands that measure."""
 
     device: str
     metrics: str
@@ -156,22 +213,31 @@ class Options:
     def input_files(self) -> dict[str, Path]:
         return {name: Path(file) for name, file in parsing.pairs("--input", self.inputs).items()}
 
-    def arguments(self, request: Request) -> dict[str, Any]:
+    def files(self) -> list[Path]:
+        return [*self.input_files().values(), *filter(None, [self.store])]
+
+    def keywords(self) -> dict[str, Any]:
+        """Paths are made absolute, since the user's file may change the working folder."""
+        inputs = {name: file.expanduser().absolute() for name, file in self.input_files().items()}
         return {
-            "what": request.what,
-            "params": request.params,
-            "protocol": request.protocol,
             "device": parsing.one_or_several(parsing.listed(self.device)),
-            "metrics": parsing.listed(self.metrics),
-            "inputs": self.input_files() or None,
-            "store": self.store,
+            "inputs": inputs or None,
+            "store": self.store and self.store.expanduser().absolute(),
             "progress": self.verbose or None,
         }
+
+    def call(self, function: Callable[..., Any], request: Request, **more: Any) -> "xr.Dataset":
+        """`gb.run` or `gb.tune`."""
+        keywords = self.keywords() | {"metrics": parsing.listed(self.metrics)} | more
+        with project.staying_in(request.checkout):
+            return function(
+                what=request.what, params=request.params, protocol=request.protocol, **keywords
+            )
 
 
 def show_help(context: typer.Context) -> None:
     names, _ = parsing.split_at_flags(context.args)
-    applications = _applications(names[0]) if names else []
+    applications = _found(parsing.listed(names[0]))[1] if names else []
     typer.echo(f"{context.get_help()}\n{_flag_help(applications)}")
 
 
@@ -182,7 +248,7 @@ def run(arguments: Sequence[str], options: Options, output: Output) -> None:
         typer.echo(f"gpubench: {SHAPE_NOTE}", err=True)
     from gpubench.api.running import run
 
-    ds = run(**options.arguments(request))
+    ds = options.call(run, request)
     output.write(ds)
     _show_failures(ds, options.verbose)
     statuses = set(ds["status"].values.ravel().tolist())
@@ -203,8 +269,8 @@ def tune(
     output = _checked_output(output, request, options, objectives)
     from gpubench.api.tuning import tune
 
-    with _interrupts() as interrupts:
-        ds = tune(**options.arguments(request), **search)
+    with noting_interrupts() as interrupts:  # a search has no pending trial to show one
+        ds = options.call(tune, request, **search)
     if interrupts or not (ds["status"] == Status.OK.value).any():
         output.write(ds)
         raise typer.Exit(INTERRUPTED if interrupts else BAD_RESULTS)
@@ -213,38 +279,19 @@ def tune(
     if options.verbose:
         _show_failures(ds, verbose=True)
     if len(objectives) == 1:
-        for line in _winner_commands(ds):
+        for line in _winner_commands(ds, request):
             typer.echo(line, err=output.printed != "text")
-
-
-@contextmanager
-def _interrupts() -> Iterator[list[int]]:
-    """An interrupted search returns its trials, with no pending one to show that it was."""
-    seen: list[int] = []
-
-    def note(number: int, frame: Any) -> None:
-        seen.append(number)
-        raise KeyboardInterrupt
-
-    is_handled = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if is_handled:  # a background job ignores interrupts
-        signal.signal(signal.SIGINT, note)
-    try:
-        yield seen
-    finally:
-        if is_handled:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _checked_output(
     output: Output, request: Request, options: Options, objectives: Sequence[str] = ()
 ) -> Output:
     """The output, suited to the applications. What could not be written is refused now."""
-    names = [app.name for app in request.applications]
+    names = [app.name for app in request.workloads]
     if (needed := FOR_ONE_APPLICATION.get(output.format or "")) and needed not in names:
         raise GpubenchError(f"The {output.format} format is for {needed}. Choose another.")
     output = replace(output, plain="beanfarmer" if names == ["beamformer"] else None)
-    output.check([*options.input_files().values(), *filter(None, [options.store])])
+    output.check(options.files())
     metrics = [*parsing.listed(options.metrics), *objectives]
     if "aiwc" in output.formats.values() and not any(m.startswith("aiwc") for m in metrics):
         raise GpubenchError("An AIWC archive needs AIWC's metrics. Add --metrics aiwc.")
@@ -262,11 +309,11 @@ def _fields(request: Request, metrics: Sequence[str], is_search: bool) -> list[s
     from gpubench.engine.metrics import chosen_metrics
     from gpubench.results import schema
 
-    own = [name for app in request.applications for name in as_workload(app).bind(()).parameters]
-    own += [metric.name for app in request.applications for metric in app.metrics]
+    own = [*request.params, *(each.name for each in _parameters(request.workloads).values())]
+    own += [metric.name for each in request.workloads for metric in each.own_metrics]
     fixed = [*schema.IDENTITY, *schema.NUMBERS, *schema.FLAGS, *schema.TEXTS]
     extra = [name for name in metrics if name not in fixed]
-    own += [metric.name for metric in chosen_metrics(extra, request.applications, ())]
+    own += [metric.name for metric in chosen_metrics(extra, request.workloads, ())]
     own += list(schema.SEARCH_VARIABLES) * is_search
     return [n for n in (*own, *fixed) if n not in ("time_samples", "kernel_time", "launches")]
 
@@ -280,16 +327,28 @@ def _finalists(ds: "xr.Dataset", objective: str) -> "xr.Dataset":
     return ds.isel(trial=rows.index[rows["finalist"] | ~rows["finalist"].any()].to_numpy())
 
 
-def _winner_commands(ds: "xr.Dataset") -> list[str]:
+def _winner_commands(ds: "xr.Dataset", request: Request) -> list[str]:
     from gpubench.formats.exports.flags import parameter_flags
     from gpubench.results.rivals import separate_labels
 
     labels = separate_labels(ds)
+    words = {each.name: _word_for(each, request) for each in request.workloads}
     lines = []
     for key, winner in ds.gb.best(by=labels).items():
-        app, device = (key[labels.index(name)] for name in ("app", "device"))
+        found = dict(zip(labels, key, strict=True))
+        device, app = found["device"], words.get(found.get("app", ""), request.names[0])
         lines.append(f"Best on {device}: gpubench run {app} {' '.join(parameter_flags(winner))}")
     return lines
+
+
+def _word_for(workload: Workload, request: Request) -> str:
+    """What names it on a command line."""
+    if workload.checkout is None:
+        return workload.name
+    is_one_each = len(request.names) == len(request.workloads)
+    return shlex.quote(
+        request.names[request.workloads.index(workload)] if is_one_each else ",".join(request.names)
+    )
 
 
 def _show_failures(ds: "xr.Dataset", verbose: bool) -> None:

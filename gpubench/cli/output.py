@@ -14,7 +14,7 @@ from gpubench.core.files import check_replaceable, write_whole
 if TYPE_CHECKING:
     import xarray as xr
 
-BAD_RESULTS, INTERRUPTED = 3, 130
+BAD_RESULTS, UNDECIDED, INTERRUPTED = 3, 4, 130
 NETCDF = "netcdf"
 
 
@@ -24,6 +24,7 @@ class Output:
 
     plain: the format of a file named .txt, or of one whose name says nothing.
     fields: names that the template may use even if the results lack them.
+    markdown: the text to write in that format, in place of the bare table.
     """
 
     files: Sequence[Path]
@@ -31,6 +32,7 @@ class Output:
     template: str | None
     plain: str | None = None
     fields: Iterable[str] = ()
+    markdown: str | None = None
 
     def check(self, inputs: Iterable[Path] = ()) -> None:
         """Refuse now what would fail after an hour's run, or overwrite one of `inputs`."""
@@ -78,6 +80,8 @@ class Output:
 
         if format == "benchdnn" and self.template is not None:
             return report(ds, self.template, self.fields) + "\n"
+        if format == "markdown" and self.markdown is not None:
+            return self.markdown
         return ds.gb.export(format=format)
 
     def write(self, ds: "xr.Dataset", summary: "xr.Dataset | None" = None) -> None:
@@ -89,7 +93,7 @@ class Output:
             save(ds, path)
         try:
             for path, format in formats.items():
-                if format == "benchdnn":
+                if format in ("benchdnn", "markdown"):
                     write_whole(path, self._content(ds, format), format)
                 elif format != NETCDF:
                     ds.gb.export(path, format)

@@ -129,6 +129,8 @@ class Record:
     converged: bool = False
     measured_at: float = math.nan
     host: str = ""
+    commit: str = ""
+    dirty: bool = False
     protocol: str = ""
     source: str = ""
     source_hash: str = ""

@@ -37,6 +37,7 @@ class WorkerSettings:
     folder: where that is built.
     cards: the variables that say which cards it may see.
     log: for a worker that is observed, the file that says what it uses.
+    project: the variables of the version of a project that it runs.
     """
 
     threads: int | None = None
@@ -45,6 +46,7 @@ class WorkerSettings:
     folder: str = ""
     cards: tuple[tuple[str, str], ...] = ()
     log: str = ""
+    project: tuple[tuple[str, str], ...] = ()
 
     @property
     def hides_all_cards(self) -> bool:
@@ -78,6 +80,7 @@ def inherited(settings: WorkerSettings = DEFAULT_SETTINGS) -> tuple[dict[str, st
         dropped |= set(variables_with(CLIENTS_PREFIXES))
     variables = dict(pair for pair in os.environ.items() if pair not in dropped)
     variables |= dict(pair for pair in (imposed or {}).items() if pair != DASKS_TRIMMING)
+    variables |= dict(settings.project)
     # A user's program keeps its own C++ library, and must not take PoCL for the GPU that it is on.
     if not settings.workload or settings.hides_all_cards:
         own |= pocl.variables(variables, preload=not settings.workload)

@@ -10,6 +10,7 @@ import platform
 from typing import Any
 
 from gpubench.backends.base import Build
+from gpubench.core.checkout import using
 from gpubench.core.fingerprint import fingerprint
 from gpubench.core.parameters import to_json
 from gpubench.core.protocol import Protocol
@@ -31,7 +32,10 @@ class Keys:
 
     def add(self, workload: Workload) -> None:
         """Take a workload's fingerprint now, before the notebook can change what it refers to."""
-        self._workloads[workload] = fingerprint(workload.identity())
+        with using(checkout := workload.checkout):
+            self._workloads[workload] = fingerprint(workload.identity())
+        if checkout and checkout.is_copy:  # equal code may import other modules at another commit
+            self._workloads[workload] += str(checkout.root)
 
     def of(self, point: Point, task: Task, inputs: str, turn: int) -> str:
         workload, device, config = point.workload, point.device, dict(sorted(point.config.items()))

@@ -13,6 +13,7 @@ import shutil
 import tempfile
 import threading
 import time
+import uuid
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -158,23 +159,35 @@ class TemporaryFolder:
 
     Its owner holds a lock inside it, and making one removes those whose lock nobody holds. A batch
     system ends all of a job's processes at once, which leaves none to tidy up.
+
+    With a `name` its path is the same each time, and FileExistsError says that it is in use.
     """
 
-    def __init__(self, purpose: str) -> None:
+    def __init__(self, purpose: str, name: str = "") -> None:
         require_posix()
         # Hosts that share a folder may not see each other's locks, so each minds its own.
         lock_name = f".owned-on-{platform.node()}"
         _remove_abandoned_folders(lock_name)
         owned = ExitStack()
         self.close = weakref.finalize(self, owned.close)
-        folder = tempfile.TemporaryDirectory(
-            prefix=f"{PREFIX}{purpose}-", ignore_cleanup_errors=True
-        )
-        self.path = Path(owned.enter_context(folder)).resolve()
+        folder = f"{PREFIX}{purpose}-{name or uuid.uuid4().hex[:8]}"
+        self.path = Path(tempfile.gettempdir()).resolve() / folder
+        self.path.mkdir(0o700)
+        owned.callback(_remove_folder, self.path)
         descriptor, draft = tempfile.mkstemp(dir=self.path)
         with suppress(OSError):  # on a file system without locks, only its owner removes it
             owned.enter_context(trying_to_lock(descriptor))
             Path(draft).rename(self.path / lock_name)
+
+
+def _remove_folder(folder: Path) -> None:
+    """A build may have left folders that cannot be written to."""
+    for parent, names, _ in os.walk(folder):
+        for inner in (Path(parent, name) for name in names):
+            with suppress(OSError):
+                if not inner.is_symlink():
+                    inner.chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _remove_abandoned_folders(lock_name: str) -> None:
@@ -184,4 +197,4 @@ def _remove_abandoned_folders(lock_name: str) -> None:
                 with trying_to_lock(os.open(folder / lock_name, os.O_RDWR)) as is_abandoned:
                     pass
                 if is_abandoned:
-                    shutil.rmtree(folder, ignore_errors=True)
+                    _remove_folder(folder)

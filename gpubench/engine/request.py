@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpubench.applications.catalogue import find_applications
+from gpubench.core.checkout import using
 from gpubench.core.device import Device
 from gpubench.core.errors import GpubenchError
 from gpubench.core.metric import Metric
@@ -12,6 +13,7 @@ from gpubench.core.parameters import Config, label
 from gpubench.core.protocol import Protocol
 from gpubench.core.space import Space
 from gpubench.engine import remembered
+from gpubench.engine.commits import note_commits
 from gpubench.engine.executor import Executor
 from gpubench.results.schema import RESERVED
 from gpubench.workloads.application import as_workload
@@ -135,6 +137,7 @@ def read_request(
         is_dwarf = isinstance(what, str) and found[0].name != what
         dimensions = ["app"] if listed is what or is_dwarf else []
         _refuse_repeats("application", [entry.labels["app"] for entry in entries])
+    note_commits(entry.workload for entry in entries)
     if recall and (tuned := remembered.recall()):
         entries = [replace(entry, tuned=tuned) for entry in entries]
     several = isinstance(device, list | tuple)
@@ -207,7 +210,10 @@ def _variant(name: Any, version: Any, params: Any) -> Variant:
 
 
 def _entry(workload: Workload, space: Space) -> Entry:
-    space = space.where(*workload.constraints) if workload.constraints else space
+    constraints = workload.constraints
+    if workload.checkout and workload.checkout.is_copy:
+        constraints = [using(workload.checkout)(each) for each in constraints]
+    space = space.where(*constraints) if constraints else space
     _check_names(workload)
     for name, values in space.values.items():
         for value in values:

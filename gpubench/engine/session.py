@@ -246,6 +246,7 @@ class Session:
         """By this process's clock, since those of two hosts need not agree."""
         record.measured_at, record.host = time.time(), self.device.host
         record.protocol = protocol_text(protocol)
+        record.commit, record.dirty = point.workload.commit, point.workload.dirty
         if self.device.is_shared:
             record.readings.notes[DEVICE_ID] = self.device.origin(point)[1]
         return record

@@ -171,15 +171,18 @@ class Supervisor:
             raise PointError(Status.INVALID, "pin=True works on Linux alone. Leave it out.")
         threads = workload.threads(point.config)
         cores = first_cores(threads) if is_pinned else ()
-        if workload.needs_driver:
-            return WorkerSettings(threads, cores)
+        checkout = workload.checkout
+        if workload.needs_driver:  # commits share a worker where they can, and so its bias
+            project = tuple(checkout.own_variables.items()) if checkout else ()
+            return WorkerSettings(threads, cores, project=project)
         # What is labelled with the CPU must not find a GPU to work on.
         sees_all = workload.needs_gpu_to_prepare and point.device.kind != "gpu"
         cards = () if sees_all else tuple(showing_only(point.device).items())
         if workload.needs_folder:
             self._folder = self._folder or TemporaryFolder("builds")
         folder = str(self._folder.path) if self._folder and workload.needs_folder else ""
-        return WorkerSettings(threads, cores, workload.token, folder, cards)
+        project = tuple(checkout.variables.items()) if checkout else ()
+        return WorkerSettings(threads, cores, workload.token, folder, cards, project=project)
 
     def _release_worker(self) -> None:
         """One with settings of its own is kept until the job ends; any other, for any call."""

@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from typing import Any
 from gpubench.backends.base import Build, Runtime, list_devices, open_device
 from gpubench.core import observation
 from gpubench.core.buffers import on_host
+from gpubench.core.checkout import Checkout, switch_to
 from gpubench.core.device import HOST, Device
 from gpubench.core.errors import Killed, PointError, Status, blamed_on
 from gpubench.core.fingerprint import INSTALLED, fingerprint
@@ -49,6 +51,8 @@ class Requests:
         self._settings = DEFAULT_SETTINGS
         self._compiler: Runtime | None = None
         self._workloads: dict[str, Workload] = {}
+        # Kept to the end, so that a workload which is loaded again finds its modules imported.
+        self._checkouts: set[Checkout | None] = set()
 
     def devices(self) -> list[Device]:
         return list_devices()
@@ -76,9 +80,19 @@ class Requests:
     def load(self, token: str, pickled: bytes) -> None:
         with blamed_on("Loading the workload in the worker"):
             self._workloads[token] = Workload.unpickle(pickled)
+        self._checkouts.add(self._workloads[token].checkout)
+
+    def attempt(self, function: Callable[[], Any]) -> Any:
+        """Call what could crash or hang the user's own process, under the deadline of a build."""
+        self._link.enter(Phase.BUILD)
+        return function()
+
+    def _workload(self, token: str) -> Workload:
+        switch_to(self._workloads[token].checkout)
+        return self._workloads[token]
 
     def _runner(self, token: str, task: Task) -> Runner:
-        return self._workloads[token].runner(self._context, task)
+        return self._workload(token).runner(self._context, task)
 
     def measure(self, token: str, task: Task) -> Record:
         runner = None
@@ -129,7 +143,7 @@ class Requests:
 
     def identify_inputs(self, token: str, task: Task) -> str:
         self._link.enter(Phase.HOST)
-        return inputs_identity(self._workloads[token], task.config, task.protocol.seed)
+        return inputs_identity(self._workload(token), task.config, task.protocol.seed)
 
     def build(self, device: Device, build: Build) -> tuple[bytes | None, float]:
         """Compile for another worker, which gets the binary or finds it in the driver's cache."""
@@ -143,6 +157,7 @@ class Requests:
         """Forget the last job, and give back its memory."""
         self._workloads.clear()
         self._context.release()
+        switch_to(None)
 
     def comes_to_rest(self) -> bool:
         """Wait until no other thread here is running. False if one goes on."""

@@ -27,7 +27,15 @@ from gpubench.workloads.application import Application
 COLUMN = "column notes"  # with a space, so that no parameter has this name
 ROLES = ("problem", "label", "")
 ATTRIBUTES = ("units", "better", "long_name")
-PROVENANCE = ("timer", "host", "driver", "source_hash", "inputs_summary", "gpubench_version")
+PROVENANCE: tuple[str, ...] = (
+    "timer",
+    "host",
+    "driver",
+    "source_hash",
+    "inputs_summary",
+    "gpubench_version",
+)
+PROVENANCE += ("commit", "dirty")
 SEARCH = ("objective", "search_strategy", "search_note")
 # A table with these columns is one of ours.
 SIGNATURE = ("status", "time", "time_low", "time_high", "verified", "gpubench_version")
@@ -40,7 +48,9 @@ def csv_table(ds: xr.Dataset) -> str:
         frame = comparison.table(ds)
     else:
         metrics = schema.metric_names(ds)
-        frame = tables.table(ds, metrics, extra=[n for n in (*SEARCH, *PROVENANCE) if n in ds])
+        frame = tables.table(
+            ds, metrics, extra=[n for n in (*SEARCH, *PROVENANCE) if n in ds.data_vars]
+        )
         # Any row says how to rank, whichever others are deleted. The first says the rest.
         frame[COLUMN] = json.dumps(notes_of(ds, objectives_of(ds)))
         frame.loc[frame.index[:1], COLUMN] = json.dumps(notes_of(ds, metrics))

@@ -13,11 +13,13 @@ from gpubench.core.errors import unknown
 from gpubench.plot.aiwc import entropy, radar, similarity
 from gpubench.plot.curves import scaling, speedup, threads
 from gpubench.plot.heatmap import heatmap
+from gpubench.plot.history import history
 from gpubench.plot.misses import misses
 from gpubench.plot.scatter import energy, roofline
 from gpubench.plot.searches import convergence, distribution, importance, pareto
 from gpubench.plot.strips import breakdown
 from gpubench.results.curves import scaling_table, threads_table
+from gpubench.results.history import history_table
 from gpubench.results.points import breakdown_table, energy_table
 from gpubench.results.roofline import roofline_table
 from gpubench.results.speedups import speedup_table
@@ -30,6 +32,7 @@ TABLES: dict[str, Callable[..., pd.DataFrame]] = {
     "breakdown": breakdown_table,
     "energy": energy_table,
     "roofline": roofline_table,
+    "history": history_table,
 }
 
 
@@ -52,7 +55,7 @@ class _Numbers:
     def table(self, plot: str, **options: Any) -> pd.DataFrame:
         """The numbers that a plot draws, in SI units, with a row for each point.
 
-        plot: "scaling", "speedup", "threads", "breakdown", "energy" or "roofline".
+        plot: "scaling", "speedup", "threads", "breakdown", "energy", "roofline" or "history".
         options: that plot's arguments, by name.
 
         Example:
@@ -81,6 +84,7 @@ class Plots(_Numbers):
     breakdown = _method(breakdown)
     energy = _method(energy)
     roofline = _method(roofline)
+    history = _method(history)
     convergence = _method(convergence)
     distribution = _method(distribution)
     heatmap = _method(heatmap)

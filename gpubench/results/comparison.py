@@ -6,7 +6,6 @@ functions at the end turn that Dataset into rows and sentences.
 
 import json
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -458,21 +457,3 @@ def outcomes(rows: pd.DataFrame) -> list[str]:
     """Each verdict, with the statuses where a side has no time."""
     ends = zip(rows["verdict"], rows["old_status"], rows["new_status"], strict=True)
     return [v if a == b == Status.OK.value else f"{v} (old {a}, new {b})" for v, a, b in ends]
-
-
-def regressions(ds: xr.Dataset) -> int:
-    """Points that are slower, or that worked and no longer do."""
-    broken = (ds["old_status"] == Status.OK.value) & (ds["new_status"] != Status.OK.value)
-    return int(((ds["verdict"] == "slower") | broken).sum())
-
-
-def summary(ds: xr.Dataset) -> list[str]:
-    """Lines to print below a comparison: the verdicts' counts, advice and unmatched points."""
-    rows = table(ds)
-    rows = rows[~(rows["old_status"].isin(UNMEASURED) & rows["new_status"].isin(UNMEASURED))]
-    counts = Counter(rows["verdict"])
-    lines = [", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS) + "."]
-    lines += [" ".join(message.split())[:300] for message in rows["message"].unique() if message]
-    for word in ("old", "new"):
-        lines += [f"Only in {word}: {point}" for point in ds.attrs[f"only_{word}"]]
-    return lines

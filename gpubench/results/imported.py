@@ -89,7 +89,10 @@ def imported(columns: Columns) -> xr.Dataset:
     taken = {*schema.RESERVED - {"variant"}, *columns.problem}
     tuning = usable_names(columns.parameters, taken)
     labels, values["parameters"], values["problem"] = _parameters(columns, tuning, count)
-    variables = {name: (empty[name].dims, each, empty[name].attrs) for name, each in values.items()}
+    labels = _context(columns, count) | labels
+    variables = {
+        n: (empty[n].dims, v, empty[n].attrs) for n, v in values.items() if n not in labels
+    }
     if untimed.any():
         reasons = np.where(untimed, columns.untimed, "").astype(object)
         variables["time_reason"] = ((TRIAL,), reasons, {"long_name": "why time is missing"})
@@ -97,7 +100,7 @@ def imported(columns: Columns) -> xr.Dataset:
     return xr.Dataset(
         variables | {extras[name]: _extra(name, each) for name, each in columns.extras.items()},
         {TRIAL: np.arange(count), "sample": np.arange(values["time_samples"].shape[1])}
-        | {"kernel": empty["kernel"], **_context(columns, count), **labels},
+        | {"kernel": empty["kernel"], **labels},
     )
 
 

@@ -60,7 +60,7 @@ def _retyped(trials: xr.Dataset) -> xr.Dataset:
         *schema.FLAGS,
         *(n for n, (kind, _) in schema.SEARCH_VARIABLES.items() if kind is bool),
     ]
-    numeric = (trials[name] for name in flags if name in trials and trials[name].dtype != bool)
+    numeric = (trials[n] for n in flags if n in trials.data_vars and trials[n].dtype != bool)
     return trials.assign({flag.name: flag.copy(data=flag.values == 1) for flag in numeric})
 
 
@@ -376,6 +376,8 @@ def concatenate(parts: Sequence[xr.Dataset]) -> xr.Dataset:
     kernels = list(dict.fromkeys(k for part in parts for k in part["kernel"].values.tolist()))
     inner = {"kernel": len(kernels), "sample": max(part.sizes["sample"] for part in parts)}
     names = dict.fromkeys(str(name) for part in parts for name in part.data_vars)
+    # `commit` is a variable of a run, and a label of a history.
+    names = {name: None for name in names if not any(name in part.coords for part in parts)}
     variables = {name: _joined(name, parts, kernels, inner) for name in names}
     coords = {"kernel": xr.Variable("kernel", np.array(kernels, object))}
     coords["sample"] = xr.Variable("sample", np.arange(inner["sample"]))

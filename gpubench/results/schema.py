@@ -43,6 +43,7 @@ FLAGS = {
     "remembered": "the tuning parameters are a remembered search's",
     "converged": "the interval met the noise target",
     "near_timer_floor": "time is under ten times the timer's floor",
+    "dirty": "the workload's repository had changes that were not committed",
 }
 TEXTS = {
     "status": "how the point ended",
@@ -58,6 +59,7 @@ TEXTS = {
     "driver": "driver",
     "cache_sizes": "the device's data caches, in bytes (JSON)",
     "host": "host name",
+    "commit": "the commit of the workload's repository",
     "source": "kernel source",
     "source_hash": "SHA-256 of the source, shortened",
     "build_hash": "the same for the source with its headers, macros and options",
@@ -75,7 +77,7 @@ SEARCH_VARIABLES: dict[str, tuple[type, dict[str, str]]] = {
     "tied": (bool, {"long_name": "statistically tied for the win"}),
 }
 # A parameter may have one of these names, and then takes the variable's place.
-REPLACEABLE = {"cache_sizes"}
+REPLACEABLE = {"cache_sizes", "commit", "dirty"}
 SEL_KEYWORDS = ("indexers", "method", "tolerance", "drop")
 # Names that no parameter may have.
 RESERVED = frozenset(
@@ -131,7 +133,8 @@ def label_array(values: Any) -> np.ndarray:
 
 
 def check_is_result(ds: xr.Dataset) -> None:
-    if missing := [name for name in ("status", "message", "parameters", *FLAGS) if name not in ds]:
+    needed = ("status", "message", "parameters", *(n for n in FLAGS if n not in REPLACEABLE))
+    if missing := [name for name in needed if name not in ds]:
         raise GpubenchError(
             f"This Dataset has no {missing[0]!r}, so it is not a whole gpubench result. Keep all "
             "variables when selecting; to merge repeats, use ds.gb.table(pooled=True)."

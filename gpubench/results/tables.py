@@ -17,6 +17,7 @@ from gpubench.results.layout import groups_of, to_trials
 
 USUAL_METRICS = ("time", "flops", "bandwidth")
 OUTCOME = ("verified", "check", "converged", "near_timer_floor", "message")
+OF_A_HISTORY = ("verdict", "subject")
 # Flags of probes that a reader of their metrics must not miss.
 CAVEATS = ("throttled", "multiplexed", "aiwc_estimated")
 POOLED_FLAGS = {"converged": "all", "verified": "all"}
@@ -48,6 +49,7 @@ def table(
         columns |= _with_interval(trials, name)
     flags = (name for name in ("finalist", "tied", *CAVEATS) if name in trials.data_vars)
     extra = [*(name for name in flags if trials[name].dtype == bool), *extra]
+    extra += [name for name in OF_A_HISTORY if name in trials.data_vars]
     frame = pd.DataFrame(columns | {name: trials[name].values for name in (*OUTCOME, *extra)})
     if not pooled:
         return frame

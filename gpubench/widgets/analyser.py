@@ -19,6 +19,7 @@ from gpubench.plot.aiwc import PREFIX
 from gpubench.plot.canvas import png
 from gpubench.plot.misses import RATIOS
 from gpubench.results import schema
+from gpubench.results.history import is_history
 from gpubench.results.layout import in_natural_order
 from gpubench.results.points import kernel_metrics, points
 from gpubench.results.roofline import KINDS
@@ -55,6 +56,7 @@ OPTIONS: dict[str, dict[str, tuple[str, str]]] = {
     "breakdown": {"transfers": ("transfers", "transfers"), **COLUMNS},
     "energy": COLUMNS,
     "roofline": {"ceilings": ("ceilings", "typed"), "arithmetic": ("operations", "kinds")} | CACHES,
+    "history": {"y": ("metric", "metrics")},
     "distribution": {"metric": ("metric", "spreads"), **COLUMNS},
     "heatmap": {**METRIC, "x": ("x axis", "labels"), "y": ("y axis", "labels")},
     "convergence": METRIC,
@@ -197,6 +199,9 @@ class Analyser(w.VBox):
 
     def _show_results(self, source: Source, notes: list[str] | None = None) -> None:
         self._form.offer(source.ds)
+        # A history opens with its own plot, which suits nothing else.
+        if is_history(source.ds) != (self._plot.value == "history"):
+            self._plot.value = "history" if is_history(source.ds) else PLOTS[0]
         self._form.show(self._plot.value)
         self._source = source
         counts = source.ds["status"].to_numpy().ravel().tolist()

@@ -20,7 +20,7 @@ from gpubench.core.metric import Metric
 from gpubench.core.parameters import Config, Parameter, evaluate
 from gpubench.core.program import Program
 from gpubench.measure.verification import Inputs, Outputs
-from gpubench.workloads.base import CUSTOM, Counts, SharedInputs, Workload
+from gpubench.workloads.base import CUSTOM, Counts, SharedInputs, Workload, place_of_class
 from gpubench.workloads.device import DeviceWorkload
 
 SIZES = ("tiny", "small", "medium", "large", "huge")
@@ -197,7 +197,7 @@ class Tuned(Application):
 class ApplicationWorkload(DeviceWorkload):
     """Runs an `Application`, whose subclasses are thus free to use any other attribute's name."""
 
-    can_remember = has_reference = True
+    can_remember = declares_parameters = has_reference = True
     constraints = ()
     rtol = atol = None
 
@@ -226,6 +226,7 @@ class ApplicationWorkload(DeviceWorkload):
                 raise unknown(f"input of {app.name}", name, app.input_names)
             read = app.read_inputs(inputs)
         bound = type(self)(app)  # only now, since reading may have set attributes
+        bound.checkout, bound.defined_in = self.checkout, self.defined_in
         bound.given_inputs, bound._given_sizes = read or ({}, {})
         bound.token, bound.scales = uuid.uuid4().hex, self._is_scaled_by(names)
         size = Parameter("problem_size", kind=str, values=(*app.presets, CUSTOM))
@@ -305,6 +306,9 @@ class ApplicationWorkload(DeviceWorkload):
 
     def core_seconds(self, config: Config) -> float:
         return self.app.core_seconds(config)
+
+    def places(self) -> list[Path]:
+        return place_of_class(type(self.app))
 
     def identity(self) -> Any:
         return self.app, self.given_inputs

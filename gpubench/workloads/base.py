@@ -6,6 +6,10 @@ To add a kind, subclass `DeviceWorkload` or `HostWorkload` in a module of its ow
 import copy
 import dataclasses
 import functools
+import inspect
+import io
+import os
+import pickle
 import typing
 import uuid
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
@@ -17,11 +21,13 @@ from typing import Any, ClassVar, Self, TypeVar
 import cloudpickle
 
 from gpubench.backends.base import Build, backend_named
+from gpubench.core.checkout import Checkout, switch_to, using
 from gpubench.core.cores import THREADS, dasks_settings, pool_settings, threads_objection
 from gpubench.core.device import HOST, Device
 from gpubench.core.errors import GpubenchError, unknown
-from gpubench.core.fingerprint import fingerprint
+from gpubench.core.fingerprint import INSTALLED, fingerprint
 from gpubench.core.metric import Metric
+from gpubench.core.observation import PACKAGE
 from gpubench.core.parameters import (
     Config,
     Parameter,
@@ -44,6 +50,13 @@ CUSTOM = "custom"
 COUNTS = ("operations", "bytes_read", "bytes_written")
 TOLERANCES = ("rtol", "atol")
 SAME_FILES = "Keep them on a file system that the client and the hosts share, at the same path."
+# The methods that the user's own process calls, and that may run the user's code or read files.
+RUN_IN_THE_CHECKOUT = (
+    *("bind", "snapshot", "resolve", "warnings", "objection", "footprint", "core_seconds"),
+    *("plan", "revision", "code_digest"),
+)
+
+_Kind = TypeVar("_Kind", bound=type)
 
 
 @dataclass(frozen=True)
@@ -65,6 +78,24 @@ class Counts:
     bytes_written: float | None = None
 
 
+def _in_the_checkout(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def call(workload: "Workload", *arguments: Any, **keywords: Any) -> Any:
+        if workload.checkout is None:
+            return method(workload, *arguments, **keywords)
+        with using(workload.checkout):
+            return method(workload, *arguments, **keywords)
+
+    return call
+
+
+def _run_in_the_checkout(kind: _Kind) -> _Kind:
+    for name in vars(kind).keys() & RUN_IN_THE_CHECKOUT:
+        setattr(kind, name, _in_the_checkout(getattr(kind, name)))
+    return kind
+
+
+@_run_in_the_checkout
 class Workload:
     """Something to run. `bind` gives the copy that one request uses, which has these:
 
@@ -76,6 +107,8 @@ class Workload:
     token: its name for workers, which get it as the bytes `pickled`.
     inputs_token, reference_token: variants with equal ones make their inputs or reference once.
     maker_digest: of the function that makes its inputs, if it has one.
+    checkout, defined_in: for one named as FILE.py:NAME, the version of the project, and that file.
+    commit, dirty: the state of its repository when the request was made.
 
     The defaults suit a frozen dataclass with the fields that Kernel, Function and Command share.
     """
@@ -88,6 +121,8 @@ class Workload:
     needs_folder: ClassVar[bool] = False
     # Whether a tuned configuration can be stored under its name, for later runs.
     can_remember: ClassVar[bool] = False
+    # Whether it has a list of parameters. If not, it takes whichever a request names.
+    declares_parameters: ClassVar[bool] = False
     # Whether outputs are paired with the reference's by position where their names differ.
     pairs_in_order: ClassVar[bool] = False
 
@@ -118,6 +153,12 @@ class Workload:
     shared: "SharedInputs | None" = None
     token = inputs_token = reference_token = maker_digest = ""
     pickled = b""
+    checkout: Checkout | None = None
+    defined_in: Path | None = None
+    commit, dirty = "", False
+
+    def __init_subclass__(cls) -> None:
+        _run_in_the_checkout(cls)
 
     # Binding
 
@@ -189,7 +230,7 @@ class Workload:
     def snapshot(self) -> Self:
         """A copy that cells run meanwhile cannot change, with the bytes that workers get."""
         try:
-            pickled = pickling.for_workers(self)
+            pickled = pickle.dumps(self.checkout) + pickling.for_workers(self)
         except Exception as error:
             raise GpubenchError(
                 f"{self.name} cannot be sent to a worker: {error}. Its functions must not "
@@ -201,10 +242,20 @@ class Workload:
 
     @staticmethod
     def unpickle(pickled: bytes) -> "Workload":
-        """The workload that `snapshot` pickled."""
-        workload = cloudpickle.loads(pickled)
+        """The workload that `snapshot` pickled. The process then stays in its checkout."""
+        parts = io.BytesIO(pickled)
+        switch_to(pickle.load(parts))
+        workload = cloudpickle.load(parts)
         workload.assign(pickled=pickled)
         return workload
+
+    def places(self) -> list[Path]:
+        """The user's files and folders that define it, the most telling first."""
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        values = (getattr(self, each.name) for each in fields)
+        parts = (p for v in values for p in (v if isinstance(v, list | tuple) else [v]))
+        found = filter(None, map(_place_of, parts))
+        return [place for place in found if not str(place).startswith((*INSTALLED, PACKAGE))]
 
     # Parameters
 
@@ -599,6 +650,25 @@ def reference_parameters(reference: Any, problem: Collection[str]) -> list[str]:
                 f"problem parameter. List it in problem=[...]."
             )
     return [argument.name for argument in keywords if argument.name in problem]
+
+
+def _place_of(value: Any) -> Path | None:
+    """A path itself, or a function's file. A notebook's functions have the working folder."""
+    if isinstance(value, os.PathLike):
+        return Path(value)
+    if not callable(value):
+        return None
+    function = value.func if isinstance(value, functools.partial) else value
+    for each in (inspect.unwrap(function), type(function).__call__):
+        if inspect.isfunction(each := getattr(each, "__func__", each)):
+            return Path(each.__globals__.get("__file__") or ".")
+    return None
+
+
+def place_of_class(kind: type) -> list[Path]:
+    """The file with the first of its methods, since its module may not be in `sys.modules`."""
+    members = (member for each in kind.__mro__ for member in vars(each).values())
+    return [place for place in map(_place_of, filter(inspect.isfunction, members)) if place][:1]
 
 
 def _nothing() -> None:

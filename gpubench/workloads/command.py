@@ -318,6 +318,12 @@ class Command(HostWorkload):
             defines = {name: config[name] for name in self._in_header}
         return Program("", defines).text().rpartition("#line")[0]
 
+    def places(self) -> list[Path]:
+        """A program that is not built here may be named by its path, from any folder."""
+        words = [] if self.is_built else map(str, self.argv)
+        named = [Path(word) for word in words if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113
+        return [*filter(files.is_code, named), self.tree.folder, *named[:1], *super().places()]
+
     def identity(self) -> Any:
         return super().identity(), str(self._root)
 

@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, cast
@@ -24,6 +24,7 @@ from gpubench.backends.base import (
 from gpubench.core.buffers import Buffer, In, InOut, Out, form_of
 from gpubench.core.device import Device, as_shape, group_objection
 from gpubench.core.errors import GpubenchError, PointError, Status, blamed_on
+from gpubench.core.fingerprint import fingerprint
 from gpubench.core.parameters import Config
 from gpubench.core.program import Program
 from gpubench.core.protocol import Protocol
@@ -77,7 +78,12 @@ class DeviceWorkload(Workload):
         if program.language not in languages(device.backend):
             reason = f"CUDA C++ cannot run on {device.name}. Use device='cuda'."
             raise PointError(Status.INVALID, reason)
-        return program, build_of(program, protocol)
+        build = build_of(program, protocol)
+        if self.checkout and self.checkout.is_copy and build.includes_files:
+            # Two commits' builds can differ in nothing but a header that only the compiler finds.
+            place = f"-DGPUBENCH_CHECKOUT=0x{fingerprint(str(self.checkout.root))[:8]}"
+            build = replace(build, options=(*build.options, place))
+        return program, build
 
     def runner(self, context: WorkerContext, task: Task) -> Runner:
         assert isinstance(context, DeviceContext)

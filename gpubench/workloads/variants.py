@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpubench.core.checkout import using
 from gpubench.core.fingerprint import fingerprint
 from gpubench.core.parameters import arguments_of
 from gpubench.core.space import Space
@@ -53,7 +54,16 @@ class Variant:
 
 
 def bind_variants(variants: Sequence[Variant], inputs: Mapping[str, Any] | None) -> None:
-    """Set each one's `bound`."""
+    """Set each one's `bound`. Two commits share nothing: the same code may read other files."""
+    for checkout in dict.fromkeys(variant.what.checkout for variant in variants):
+        files = {each: each.what.defined_in for each in variants if each.what.checkout is checkout}
+        with using(checkout):
+            _bind_together(list(files), inputs)
+        for variant, file in files.items():
+            variant.bound.assign(checkout=checkout, defined_in=file)
+
+
+def _bind_together(variants: Sequence[Variant], inputs: Mapping[str, Any] | None) -> None:
     owners = [variant for variant in variants if not _wants_inputs(variant)] or list(variants)
     primary = next((variant for variant in owners if variant.reference), owners[0])
     primary.bound = primary.what.bind(primary.space.values, inputs)

@@ -5,7 +5,8 @@ This module chooses the columns and their units, and escapes the text. tabulate 
 
 import math
 import re
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,13 +15,15 @@ import xarray as xr
 from tabulate import tabulate
 
 from gpubench.core.errors import Status
+from gpubench.core.git import SHORT
 from gpubench.core.parameters import NOT_APPLICABLE
 from gpubench.core.tables import all_whole
 from gpubench.core.units import digits, prefix_for
-from gpubench.results import comparison, schema
+from gpubench.results import comparison, history, schema
 from gpubench.results.tables import table, telling_apart, varies
 
 MISSING = "-"
+SUBJECT_LENGTH = 50
 # tabulate's and pandas' own escapes leave out some of these.
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -55,6 +58,12 @@ def markdown_table(ds: xr.Dataset) -> str:
     caption, columns = _readable(ds)
     lines = [_tabulated(columns, "pipe", _markdown)] + ["", _markdown(caption)] * bool(caption)
     return "\n".join(lines) + "\n"
+
+
+def markdown_summary(ds: xr.Dataset, headline: str, subject: str, notes: Sequence[str]) -> str:
+    """The table between what it is about and its notes, for a pull request."""
+    listed = "".join(f"- {_markdown(note)}\n" for note in notes)
+    return f"### {_markdown(headline)}\n\n{_markdown(subject)}\n\n{markdown_table(ds)}\n{listed}"
 
 
 def latex_table(ds: xr.Dataset) -> str:
@@ -99,6 +108,8 @@ def _readable(ds: xr.Dataset) -> tuple[str, list[Column]]:
         columns += [*_numbers(rows, "old_time", unit), *_numbers(rows, "new_time", unit)]
         columns += _numbers(rows, "ratio", (1, ""))
         return caption, [*columns, Column("verdict", comparison.outcomes(rows))]
+    if history.is_history(ds):
+        return _readable_history(ds)
     rows = table(ds, pooled=True)
     labels = [name for name in schema.label_names(ds) if name in rows]
     caption, columns = _labels(rows, labels, schema.point_dimensions(ds))
@@ -108,6 +119,24 @@ def _readable(ds: xr.Dataset) -> tuple[str, list[Column]]:
         unit = _unit(rows[[name]], ds[name].attrs.get("units", ""))
         columns += _numbers(rows, name, unit, interval=name == "time")
     return caption, [*columns, Column("status", [_status(row) for _, row in rows.iterrows()])]
+
+
+def _readable_history(ds: xr.Dataset) -> tuple[str, list[Column]]:
+    """Without the commits that were not measured, of which there can be thousands."""
+    rows = table(ds, ["time", "ratio"], pooled=True)
+    rows = rows[rows["status"] != Status.PENDING.value]
+    rows[history.COMMIT] = rows[history.COMMIT].str[:SHORT]
+    labels = [name for name in schema.label_names(ds) if name in rows]
+    caption, columns = _labels(rows, labels, schema.point_dimensions(ds))
+    columns += _numbers(rows, "time", _unit(rows[["time"]], "s"), interval=False)
+    columns += _numbers(rows, "ratio", (1, ""))
+    subjects = [textwrap.shorten(text, SUBJECT_LENGTH, placeholder="…") for text in rows["subject"]]
+    return caption, [
+        *columns,
+        Column("verdict", [verdict or MISSING for verdict in rows["verdict"]]),
+        Column("status", [_status(row) for _, row in rows.iterrows()]),
+        Column("subject", subjects),
+    ]
 
 
 def _labels(rows: pd.DataFrame, names: list[str], dimensions: list) -> tuple[str, list[Column]]:
