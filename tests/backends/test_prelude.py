@@ -76,7 +76,7 @@ def test_the_expressions_compile_for_a_gpu():
     ("statement", "complaint"),
     [
         ("v[0] = v[1] < v[2] ? v[1] : v[2];", "bool"),
-        ("\n#define CAST(type) (type)\nv[0] = CAST(float4)(x[0], x[1], x[2], x[3]);", "no effect"),
+        ("\n#define CAST(type) (type)\nv[0] = CAST(float4)(x[0], x[1], x[2], x[3]);", "its_cast"),
         ("v[0] = (float4)(x[0], x[1]);", "one for each lane"),
         ("v[0].xy = v[1].s45;", "no such lane"),
         ("v[0].lo.hi = 1;", "modifiable lvalue"),
@@ -94,6 +94,61 @@ def test_the_expressions_compile_for_a_gpu():
 def test_what_would_change_its_meaning_does_not_compile(statement, complaint):
     with pytest.raises(PointError, match=complaint):
         compiled(f"__kernel void k(__global float4 *v, __global float *x) {{ {statement} }}")
+
+
+@pytest.mark.parametrize(
+    ("macros", "declaration"),
+    [
+        (["POINTER float *"], "__local POINTER at"),
+        (["STAR *"], "__local float STAR at"),
+        (["STAR *"], "__local float (STAR rows)[4]"),
+        (["TO(T) T *", "POINTER TO(float)"], "local POINTER at"),
+        (["SAME(T) T"], "__local SAME(float *) at"),
+        (["DECLARE(T, name) __local T name"], "DECLARE(float *, at)"),
+        (["SHARED __local long int"], "SHARED *at"),
+    ],
+)
+def test_a_macro_cannot_hide_that_a_local_is_a_pointer(macros, declaration):
+    defines = "".join(f"#define {macro}\n" for macro in macros)
+    with pytest.raises(PointError, match="__local_needs_its_own_declaration"):
+        compiled(f"{defines}__kernel void k() {{ {declaration}; }}")
+
+
+@pytest.mark.parametrize(
+    ("macros", "literal"),
+    [
+        (["CAST (float2)"], "CAST(sin(a), cos(a))"),
+        (["CAST(T) (T)", "PAIR CAST(float2)"], "PAIR(sin(a), cos(a))"),
+        (["CAST(T) (T)"], "CAST(float2)(sin(a), cos(a))"),
+        (["BOTH (sin(a), cos(a))"], "(float2)BOTH"),
+        (["T float2", "BOTH sin(a), cos(a)"], "(T)(BOTH)"),
+        (["MAKE(T, ...) (T)(__VA_ARGS__)"], "MAKE(float2, sin(a), cos(a))"),
+        (["MAKE(T, values) (T)values"], "MAKE(float2, (sin(a), cos(a)))"),
+        (["APPLY(cast) cast(sin(a), cos(a))"], "APPLY((float2))"),
+    ],
+)
+def test_a_macro_cannot_turn_a_vector_literal_into_a_comma_expression(macros, literal):
+    defines = "".join(f"#define {macro}\n" for macro in macros)
+    with pytest.raises(PointError, match="__vector_literal_needs_its_cast"):
+        compiled(f"{defines}__kernel void k(__global float2 *v, float a) {{ *v = {literal}; }}")
+
+
+def test_macros_that_hide_nothing_are_not_refused():
+    source = """
+    #define SIZE 2 * 4
+    #define TILE(name, n) __local float name[n]
+    #define JOIN(a, b) a##b
+    #define LARGER JOIN(f, max)
+    #define SQUARE(x) ((x) * (x))
+    #define WRAPPED(a, b) (a)
+    #define PAIR(a, b) (JOIN(float, 2))(a, b)
+    __kernel void k(__global float2 *v, float a) {
+        __local float one[SIZE] __attribute__((aligned(SIZE)));
+        TILE(two, 2 * SIZE);
+        if (a) (one[0] = 1, two[0] = 2);
+        *v = PAIR(LARGER(SQUARE(a), one[0]), WRAPPED(two[0], a)) + (float2)SQUARE(a);
+    }"""
+    assert compiled(source).cubin
 
 
 def test_what_is_refused_may_stand_in_code_that_is_switched_off():

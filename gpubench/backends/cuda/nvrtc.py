@@ -16,7 +16,7 @@ from typing import Any
 
 from gpubench.backends.base import Build
 from gpubench.backends.build_logs import FIRST_FILE, explained_nvrtc
-from gpubench.backends.cuda.dialect import as_cuda, member_names
+from gpubench.backends.cuda.dialect import Macros, as_cuda, member_names
 from gpubench.core.errors import PointError, Status
 from gpubench.core.program import INCLUDE, kernel_source, read_sources
 
@@ -101,7 +101,7 @@ def _bindings() -> Any:
     from cuda import bindings
     from cuda.bindings import nvrtc
 
-    if bindings.__version__.startswith("12.") and (found := _in_wheels([NVRTC_12])):
+    if bindings.__version__.startswith("12.") and (found := in_wheels([NVRTC_12])):
         ctypes.CDLL(found[0])
     return nvrtc
 
@@ -113,10 +113,11 @@ def _toolkit_folders() -> list[str]:
 
     major, _ = version() or (0, 0)
     found = map(find_nvidia_header_directory, ("cudart", "cccl", "nvcc"))
-    return list(dict.fromkeys(filter(None, (*_in_wheels(WHEEL_HEADERS.get(major, ())), *found))))
+    return list(dict.fromkeys(filter(None, (*in_wheels(WHEEL_HEADERS.get(major, ())), *found))))
 
 
-def _in_wheels(paths: Sequence[str]) -> list[str]:
+def in_wheels(paths: Sequence[str]) -> list[str]:
+    """Those of these paths that NVIDIA's wheels have installed, in full."""
     spec = importlib.util.find_spec("nvidia")
     roots = (spec and spec.submodule_search_locations) or ()
     return [str(each) for root in roots for path in paths if (each := Path(root, path)).exists()]
@@ -244,8 +245,8 @@ def under_prelude(text: str, options: Options) -> tuple[str, dict[str, str], lis
     text = "\n".join([*macros, '#line 1 "source"', text])
 
     sources = [text, *headers.values()]
-    members = member_names(sources)
-    headers = {name: as_cuda(header, members) for name, header in headers.items()}
+    members, defined = member_names(sources), Macros(sources)
+    headers = {name: as_cuda(header, members, defined) for name, header in headers.items()}
     headers |= {name: kernel_source(f"support/{name}") for name in PRELUDE}
     opening = f'#include "{PRELUDE[0]}"\nnamespace opencl::program {{\n'
 
@@ -255,7 +256,7 @@ def under_prelude(text: str, options: Options) -> tuple[str, dict[str, str], lis
         flags.append(f"-D__MOST_REGISTERS={limit}")
     if any(map(NO_CONTRACTION.search, sources)):  # CUDA can forbid it only everywhere
         flags.append("--fmad=false")
-    return f"{opening}{as_cuda(text, members)}\n\n}}\n", headers, flags
+    return f"{opening}{as_cuda(text, members, defined)}\n\n}}\n", headers, flags
 
 
 def _with_headers(text: str, beside: Path, folders: Sequence[Path], found: dict[str, str]) -> str:
