@@ -52,7 +52,7 @@ def gemm_beside_cublas():
     versions = {"gemm": "gemm"}
     for package, setup in (("torch", to_torch), ("cupy", to_cupy)):
         if importlib.util.find_spec(package):
-            versions[f"cuBLAS, {package}"] = gb.Function(product, setup=setup, sync="cuda")
+            versions[f"cuBLAS, {package}"] = gb.Function(product, setup=setup)
     protocol = gb.Protocol(budget=0.2)
     return gb.run(versions, {"n": [512, 1024, 2048]}, device="cuda", protocol=protocol)
 

@@ -102,7 +102,7 @@ def lloyd_in_float64(points):
 
 
 def through_torch(function, setup):
-    return gb.Function(function, setup=setup, sync="cuda")
+    return gb.Function(function, setup=setup)
 
 
 GPU = {

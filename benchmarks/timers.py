@@ -1,9 +1,21 @@
-"""On an NVIDIA GPU: `time` beside CUPTI and Triton's do_bench, and what a cold cache costs.
+"""On an NVIDIA GPU: the error of `time` on every path, beside other timers' errors.
 
-Needs PyTorch, CuPy and Triton, and the extra `cuda`.
+    python benchmarks/timers.py           # the table of errors
+    python benchmarks/timers.py caches    # what a cold cache costs
+
+The kernel spins for a known time by the card's own clock. The truth is what torch.profiler reads
+for it in another process, launched in the same pattern with no code of gpubench's.
+Needs PyTorch, CuPy, Triton and cuda-bench, and the extra `cuda`.
 """
 
+import csv
+import multiprocessing
 import statistics
+import sys
+import tempfile
+import threading
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext, redirect_stdout
 
 import numpy as np
 
@@ -25,48 +37,211 @@ __kernel void chase(__global int *end, __global const int *next, int hops) {
     *end = at;
 }
 """
-NANOSECONDS = [1_000, 10_000, 100_000]
-LAUNCHES = 500
+NANOSECONDS = [2_000, 10_000, 100_000]
+SEVERAL = 3
+PROFILED = 100
+FLUSHED_BYTES = 256 << 20
 LINE_WORDS = 32
 MEBIBYTES = [8, 128]  # well inside the L2 of any recent card, and well beyond
 
 
-def ours() -> dict[str, list[float]]:
-    kernel = gb.Kernel(
-        SPIN,
-        "spin",
-        language="cuda",
-        args=lambda ns: [gb.Out(np.ones(1, np.int32)), np.int32(ns)],
-        global_size=1,
-        reference=lambda ns: [np.ones(1, np.int32)],
-    )
-    found = {}
-    for cache in ("warm", "cold"):
-        ds = gb.run(kernel, {"ns": NANOSECONDS}, device="cuda", protocol=gb.Protocol(cache=cache))
-        found[f"gpubench, {cache} ({ds.timer.values[0]})"] = (1e6 * ds.time.values).tolist()
+class Spins(gb.Application):
+    name = "spins"
+    parameters = (gb.Parameter("ns"),)
+    variants = ("one", "in place", "several", "streams", "graph")
+
+    def make_inputs(self, problem, rng):
+        return {}
+
+    def reference(self, problem, inputs):
+        return {"done": np.ones(1, np.int32)}
+
+    def program(self, config, device):
+        return gb.Program(SPIN, language="cuda", kernels=["spin"])
+
+    def buffers(self, config, inputs):
+        return {"done": (gb.InOut if config.variant == "in place" else gb.Out)(np.zeros(1, "i4"))}
+
+    def solve(self, ctx):
+        variant = ctx.config.variant
+        with {"streams": ctx.together, "graph": ctx.graph}.get(variant, nullcontext)():
+            for _ in range(1 if variant in ("one", "in place") else SEVERAL):
+                ctx.launch("spin", 1, 1, ctx.buffers.done, ctx.config.ns)
+
+
+def launcher(ns, pattern):
+    """A function of `done` that launches the kernel through CuPy."""
+    import cupy
+
+    kernel = cupy.RawKernel(SPIN, "spin")
+    streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(SEVERAL)]
+    scratch = cupy.zeros(1, np.int32)
+
+    def one(done, stream=None):
+        kernel((1,), (1,), (done, np.int32(ns)), stream=stream)
+
+    def in_a_thread(done):
+        thread = threading.Thread(target=one, args=(done,))
+        thread.start()
+        thread.join()
+
+    def captured(forked):
+        first = streams[0]
+        first.begin_capture()
+        start = first.record()
+        for stream in streams if forked else [first] * SEVERAL:
+            stream.wait_event(start)
+            one(scratch, stream)
+        for stream in streams[1:] if forked else ():
+            first.wait_event(stream.record())
+        graph = first.end_capture()
+        return lambda done: graph.launch(first)
+
+    def behind_a_long_kernel(done):
+        """So that all are queued before the first starts, as the back end's are."""
+        cupy.RawKernel(SPIN.replace("spin", "hold"), "hold")((1,), (1,), (done, np.int32(10**6)))
+        start = cupy.cuda.Stream.null.record()
+        for stream in streams:
+            stream.wait_event(start)
+            one(done, stream)
+
+    one(scratch)
+    return {
+        "one": one,
+        "in place": one,
+        "side stream": lambda done: one(done, streams[0]),
+        "thread": in_a_thread,
+        "several": lambda done: [one(done) for _ in range(SEVERAL)],
+        "graph": captured(forked=False),
+        "forked graph": captured(forked=True),
+        "streams": behind_a_long_kernel,
+    }[pattern]
+
+
+def setup(ns, pattern):
+    """`done` is put back before each call only if it starts as something that a call changes."""
+    import cupy
+
+    return launcher(ns, pattern), cupy.full(1, pattern != "in place", np.int32)
+
+
+def call(launch, done):
+    launch(done)
+
+
+def ours():
+    """Microseconds by (workload, pattern, cache)."""
+    function, found = gb.Function(call, setup=setup), {}
+    patterns = ["one", "in place", "several", "side stream", "thread", "graph", "forked graph"]
+    for kind, what, name, values in (
+        ("kernel", Spins(), "variant", Spins.variants),
+        ("function", function, "pattern", patterns),
+    ):
+        for cache, asked in ("warm", list(values)), ("cold", ["one"]):
+            params = {"ns": NANOSECONDS, name: asked}
+            protocol = gb.Protocol(cache=cache, budget=0.25)
+            ds = gb.run(what, params, protocol=protocol, progress=False)
+            assert (ds.status == "ok").all(), ds.message.values
+            assert (ds.timer == "CUPTI").all(), ds.timer.values
+            for pattern in asked:
+                found[kind, pattern, cache] = 1e6 * ds.time.sel({name: pattern}).values
     return found
 
 
-def peers() -> dict[str, list[float]]:
+def profiled(cases):
+    """Microseconds by (pattern, cache): the median of the time for which a spin is running."""
     import cupy
     import torch
-    from triton.testing import do_bench
 
-    kernel, done = cupy.RawKernel(SPIN, "spin"), cupy.zeros(1, np.int32)
-    found: dict[str, list[float]] = {"CUPTI": [], "do_bench": []}
-    for ns in NANOSECONDS:
-
-        def launch(ns: int = ns) -> None:
-            kernel((1,), (1,), (done, np.int32(ns)))
-
-        found["do_bench"].append(1e3 * do_bench(launch, return_mode="median"))
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
-            for _ in range(LAUNCHES):
-                launch()
-            torch.cuda.synchronize()
-        spins = [event.device_time for event in trace.events() if event.name == "spin"]
-        found["CUPTI"].append(statistics.median(spins))
+    done, ballast = cupy.zeros(1, np.int32), cupy.zeros(FLUSHED_BYTES, np.uint8)
+    launches = {(*case, ns): launcher(ns, case[0]) for case in cases for ns in NANOSECONDS}
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
+        for (_, cache, _), launch in launches.items():
+            for _ in range(PROFILED):
+                if cache == "cold":
+                    ballast.fill(1)
+                torch.cuda.synchronize()
+                launch(done)
+                torch.cuda.synchronize()
+    events = trace.profiler.kineto_results.events()
+    spins = iter(sorted((e.start_ns(), e.end_ns()) for e in events if e.name() == "spin"))
+    found = {}
+    for pattern, cache, _ in launches:
+        each = SEVERAL if pattern in ("several", "streams", "graph", "forked graph") else 1
+        times = [union([next(spins) for _ in range(each)]) for _ in range(PROFILED)]
+        found.setdefault((pattern, cache), []).append(statistics.median(times) / 1e3)
+    assert next(spins, None) is None
     return found
+
+
+def union(intervals):
+    total = reached = 0
+    for start, end in intervals:
+        total, reached = total + max(0, end - max(start, reached)), max(reached, end)
+    return total
+
+
+def tritons():
+    import cupy
+    import torch
+    from triton.testing import do_bench, do_bench_cudagraph
+
+    done, found = cupy.zeros(1, np.int32), {}
+    for ns in NANOSECONDS:
+        one = launcher(ns, "one")
+
+        def launch(one=one):
+            one(done, cupy.cuda.ExternalStream(torch.cuda.current_stream().cuda_stream))
+
+        for timer, cache in (do_bench, "cold"), (do_bench_cudagraph, "warm"):
+            milliseconds = timer(launch, return_mode="median")
+            found.setdefault((timer.__name__, "one", cache), []).append(1e3 * milliseconds)
+    return found
+
+
+def nvidias():
+    import cuda.bench
+    import cupy
+
+    def spin(state):
+        one, done = launcher(state.get_int64("ns"), "one"), cupy.zeros(1, np.int32)
+        stream = cupy.cuda.ExternalStream(state.get_stream().addressof())
+        state.exec(lambda launch: one(done, stream))
+
+    cuda.bench.register(spin).add_int64_axis("ns", NANOSECONDS)
+    with tempfile.NamedTemporaryFile("r") as file, redirect_stdout(None):
+        cuda.bench.run_all_benchmarks(["", "--quiet", "--timeout", "0.5", "--csv", file.name])
+        rows = list(csv.DictReader(file))
+    columns = {"cuda-bench": ("GPU Time (sec)", "cold"), "its batch": ("Batch GPU (sec)", "warm")}
+    return {
+        (name, "one", cache): [1e6 * float(row[column]) for row in rows]
+        for name, (column, cache) in columns.items()
+    }
+
+
+def in_a_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def tritons_and_the_truth(cases):
+    """The profiler comes last, since it slows the launches that follow it."""
+    return tritons(), profiled(cases)
+
+
+def errors():
+    rows = ours()
+    peers, truth = in_a_process(tritons_and_the_truth, list(dict.fromkeys(r[1:] for r in rows)))
+    print(f"Microseconds for kernels that spin for {NANOSECONDS} ns, and the gap to the profiler")
+    show(rows | peers, truth)
+    show(in_a_process(nvidias), truth)
+
+
+def show(rows, truth):
+    for (timer, *case), times in rows.items():
+        gaps = np.subtract(times, truth[tuple(case)])
+        figures = (f"{t:8.2f} ({g:+.2f})" for t, g in zip(times, gaps, strict=True))
+        print(f"{timer:19}{', '.join(case):19}", *figures, flush=True)
 
 
 def chain(mebibytes: int) -> list:
@@ -94,9 +269,4 @@ def latencies(devices: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    rows = ours() | peers()
-    print(f"Microseconds for a kernel that spins for {NANOSECONDS} ns, and the gap to CUPTI")
-    for name, times in rows.items():
-        gaps = np.subtract(times, rows["CUPTI"])
-        print(f"{name:32}", *(f"{t:8.2f} ({g:+.2f})" for t, g in zip(times, gaps, strict=True)))
-    latencies(["opencl", "cuda"])
+    latencies(["opencl", "cuda"]) if "caches" in sys.argv else errors()

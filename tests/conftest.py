@@ -99,6 +99,17 @@ def has_cards(monkeypatch):
     return lambda *cards: monkeypatch.setenv("PRETEND_CARDS", json.dumps(cards))
 
 
+@pytest.fixture
+def without_cupti(monkeypatch, tmp_path):
+    """Workers find CUPTI taken, as under a profiler."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import ctypes, cuda.pathfinder as finder\n"
+        "library = ctypes.CDLL(finder.load_nvidia_dynamic_lib('cupti').abs_path)\n"
+        "library.cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), None, None)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+
+
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     from browser import jupyterlab  # only here, since a machine with a GPU may have no Jupyter

@@ -106,7 +106,7 @@ def with_torch(function, reference, *shapes, dtype="float32"):
         drawn = [torch.from_numpy(normal(*shape, seed=i)) for i, shape in enumerate(shapes)]
         return tuple(each.to("cuda", getattr(torch, dtype)) for each in drawn)
 
-    return gb.Function(function, setup=setup, reference=reference, sync="cuda")
+    return gb.Function(function, setup=setup, reference=reference)
 
 
 def with_cupy(function, reference, size=LARGE):
@@ -115,7 +115,7 @@ def with_cupy(function, reference, size=LARGE):
 
         return (cupy.asarray(normal(size)),)
 
-    return gb.Function(function, setup=setup, reference=reference, sync="cuda")
+    return gb.Function(function, setup=setup, reference=reference)
 
 
 @wrong("unwritten output", needs=TORCH)

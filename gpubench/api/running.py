@@ -101,11 +101,14 @@ def start(
         >>> job.result().status.values.tolist()
         ['ok', 'ok']
     """
-    request = read_request(what, params, device, inputs, executor=executor_for(executor))
+    protocol = checked_protocol(protocol)
+    request = read_request(
+        what, params, device, inputs, executor=executor_for(executor), protocol=protocol
+    )
     apps = [entry.workload for entry in request.entries]
     chosen = chosen_metrics(metrics, apps, request.devices)
     request = request.measuring(chosen)
-    sweep = Sweep(request, checked_protocol(protocol), chosen)
+    sweep = Sweep(request, protocol, chosen)
     return launch(sweep, request, store, progress)
 
 

@@ -133,15 +133,16 @@ def start_tuning(
         method = Method.checked(strategy, budget, seed, _recorded_objectives(what, objective))
         space = params if params is None or isinstance(params, Space) else Space(params)
         return launch(Replay(what, space, method), None, None, progress or False)
+    protocol, executor = checked_protocol(protocol), executor_for(executor)
     request = read_request(
-        what, params, device, inputs, recall=False, executor=executor_for(executor)
+        what, params, device, inputs, recall=False, executor=executor, protocol=protocol
     )
     apps = [entry.workload for entry in request.entries]
     chosen = chosen_metrics(metrics, apps, request.devices)
     objectives, deciding = _measured_objectives(objective, request, chosen)
     request = request.measuring([*chosen, *deciding])
     method = Method.checked(strategy, budget, seed, objectives)
-    search = Search(request, checked_protocol(protocol), chosen, deciding, method)
+    search = Search(request, protocol, chosen, deciding, method)
     return launch(search, request, store, progress, spread=True)
 
 

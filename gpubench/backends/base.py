@@ -30,6 +30,8 @@ from gpubench.core.program import MAY_INCLUDE
 
 ENTRY_POINTS = "gpubench.backends"
 NANOSECONDS = 10**9
+# The name of the timer that reads the host's clock once the device has been waited for.
+AFTER_SYNC = "host clock after sync"
 # How far a device's clock may run ahead of the host's before it is disbelieved.
 CLOCK_TOLERANCE = 1.05
 CLOCK_SLACK = 1e-3
@@ -89,6 +91,10 @@ class Timeline:
         self._by_kernel[kernel] += end - start
         self.launches[kernel] += launches
 
+    def refuse(self, reason: str) -> None:
+        """Note why these times must not be used."""
+        self._fault = reason
+
     @property
     def time(self) -> float:
         """The union of the kernels' intervals."""
@@ -114,12 +120,10 @@ class Timeline:
 
 
 class Replay(typing.Protocol):
-    """One solve's launches, recorded `batch` times over, to be run without the host."""
-
-    batch: int
+    """One solve's launches, recorded so that the device need not wait for the host."""
 
     def run(self, solves: int) -> float:
-        """The seconds that the device takes for that many solves."""
+        """Do that many solves back to back, and return the seconds that the device took."""
 
 
 class Runtime(ABC):
@@ -131,6 +135,7 @@ class Runtime(ABC):
 
     device: Device
     timer = "events"  # what results call the source of `collect`'s times
+    resolution = 0.0  # the step of that clock in seconds, if short solves must be averaged for it
 
     @abstractmethod
     def build(self, build: Build, binary: bytes | None = None) -> Any:
@@ -206,12 +211,12 @@ class Runtime(ABC):
         return nullcontext()
 
     def replay(self, queue: Callable[[], Any], timeline: Timeline) -> Replay | None:
-        """Record what `queue` launches, if a replay would time it better than `timeline` does."""
+        """Record what `queue` launches, for an energy pass. `timeline` is that of one solve."""
         return None
 
-    def prerecorded(self, queue: Callable[[], Any]) -> Callable[[], Any] | None:
-        """A cheaper way for the host to launch again what `queue` launches, if there is one."""
-        return None
+    def untimed(self) -> AbstractContextManager[None]:
+        """The times of the launches in this block are not needed."""
+        return nullcontext()
 
     def resources(self, module: Any, name: str, build: Build) -> Resources:
         """The registers and memory of a kernel as it was last launched."""
@@ -227,6 +232,8 @@ class Backend:
     name: the `backend` of its devices, and what `device=` calls them. It is also the name of its
         module in this package, or of its entry point.
     languages: the values of `Program.language` that it builds.
+    is_native: whether it is the vendor's own API, which "auto" prefers on the same card for code
+        that is known to be right under it.
     rank: where two back ends show GPUs, "auto" prefers the lower.
     needs: what to install, for a user who asks for it in vain.
     variable_prefixes: how the names start of the environment variables that its driver reads.
@@ -235,6 +242,7 @@ class Backend:
 
     name = ""
     languages: tuple[str, ...] = ("opencl",)
+    is_native = False
     rank = 50
     needs = ""
     variable_prefixes: tuple[str, ...] = ()

@@ -84,7 +84,7 @@ Share = Annotated[
 
 @app.command()
 def devices() -> None:
-    """List this machine's devices. The first is what `auto` picks."""
+    """List this machine's devices. `auto` picks the first that suits the workload."""
     from gpubench.cli.listing import device_list
 
     typer.echo(device_list())

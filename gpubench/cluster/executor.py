@@ -66,8 +66,7 @@ class DaskExecutor(Executor):
     def provide_for(self, wanted: Any) -> None:
         """If kernels on `device=wanted` would use CPUs, have each host get its runtime."""
         word = wanted.kind if isinstance(wanted, Device) else str(wanted).casefold()
-        has_gpu = any(device.kind == "gpu" for device in self.devices)
-        if not self._needs_cpu_runtime and word in (("cpu",) if has_gpu else MAY_BE_A_CPU):
+        if not self._needs_cpu_runtime and word in (("cpu",) if self.has_gpu() else MAY_BE_A_CPU):
             self._needs_cpu_runtime = True
             self.hosts.clear()
             self._first_survey()
@@ -79,6 +78,9 @@ class DaskExecutor(Executor):
             if not self.with_drivers:
                 raise NoDevice(" ".join(["The cluster has no device for kernels.", *self._lacks()]))
         return select(wanted, workload, self.devices)
+
+    def has_gpu(self) -> bool:
+        return any(device.kind == "gpu" for device in self.devices)
 
     def on_offer(self, *, needs_driver: bool) -> Sequence[Device]:
         return self.with_drivers if needs_driver else self.devices

@@ -180,8 +180,18 @@ def select(
             matches = [_isolating(device, devices) or device for device in matches]
         return workload.seen_on(_suited(matches, workload)[0])
     if among is None:
-        return _for_kernels(wanted, workload)
-    return _suited(_matching(wanted, [d for d in among if d.backend != HOST]), workload)[0]
+        chosen = _for_kernels(wanted, workload)
+    else:
+        chosen = _suited(_matching(wanted, [d for d in among if d.backend != HOST]), workload)[0]
+    if workload and wanted.casefold() in ("auto", "gpu"):
+        return _native(chosen, workload, among or ()) or chosen
+    return chosen
+
+
+def _native(device: Device, workload: Workload, among: Sequence[Device]) -> Device | None:
+    """The same card under its vendor's own API, if that works and the workload prefers it."""
+    native = (d for d in same_card(device, among) if backend_named(d.backend).is_native)
+    return next((d for d in native if workload.prefers_native(d) and not device_problem(d)), None)
 
 
 def _suited(matches: Sequence[Device], workload: Workload | None) -> Sequence[Device]:

@@ -134,6 +134,9 @@ class Executor:
             )
         return discovery.select(wanted, workload)
 
+    def has_gpu(self) -> bool:
+        return any(device.kind == "gpu" for device in discovery.with_the_host())
+
     def on_offer(self, *, needs_driver: bool) -> Sequence[Device]:
         """The devices that a workload could have."""
         return (*discovery.find_devices(), *([] if needs_driver else [discovery.select(HOST)]))

@@ -20,7 +20,7 @@ from gpubench.measure.runner import Task
 from gpubench.workloads.base import Point, Workload
 
 # Raise it when a release would measure a stored point differently.
-METHOD_REVISION = 3
+METHOD_REVISION = 4
 
 
 class Keys:

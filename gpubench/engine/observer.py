@@ -129,7 +129,7 @@ class _ObservedWorkers(Supervisor):
 
     def __init__(self, stop: threading.Event, owner: Supervisor) -> None:
         super().__init__(stop, SharedCache())
-        self._owner = owner
+        self._owner, self._preparing_on_gpu = owner, owner._preparing_on_gpu
         self._logs: TemporaryFolder | None = None
         self._usages: dict[str, Usage] = {}
         self._token = ""

@@ -351,16 +351,22 @@ _idle: list[_Idle] = []
 _idle_lock = threading.Lock()
 
 
-def keep(worker: Worker, key: Hashable, owner: object = None, most: int = sys.maxsize) -> None:
+def keep(
+    worker: Worker,
+    key: Hashable,
+    owner: object = None,
+    most: int = sys.maxsize,
+    seconds: float | None = None,
+) -> None:
     """Put an idle worker in the pool.
 
     key: what `take` must be given to get it: the device that it has open, say, or None.
     owner: who may take it. It stays until `close_all(owner)`, and only the owner's latest `most`
-        do. With no owner any later call may take it, for a short while, and one is kept for a key.
+        do. With no owner any later call may take it, for some `seconds`, and one is kept for a key.
     """
     entry = _Idle(worker, key, owner)
     if owner is None:
-        entry.timer = threading.Timer(IDLE_SECONDS, _close, ([entry],))
+        entry.timer = threading.Timer(seconds or IDLE_SECONDS, _close, ([entry],))
         entry.timer.daemon = True
         entry.timer.start()
     with _idle_lock:
@@ -385,7 +391,7 @@ def take(key: Hashable, owner: object = None) -> Worker | None:
 
 
 def _is_current(worker: Worker) -> bool:
-    return worker.inherited == inherited() and worker.call("is_current")
+    return worker.inherited == inherited(worker.settings) and worker.call("is_current")
 
 
 def close_all(owner: object = None) -> None:

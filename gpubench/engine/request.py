@@ -1,5 +1,6 @@
 """Reading a request: which workloads, over which spaces, on which devices."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -7,20 +8,24 @@ from typing import Any
 from gpubench.applications.catalogue import find_applications
 from gpubench.core.checkout import using
 from gpubench.core.device import Device
-from gpubench.core.errors import GpubenchError
+from gpubench.core.errors import GpubenchError, PointError
 from gpubench.core.metric import Metric
 from gpubench.core.parameters import Config, label
 from gpubench.core.protocol import Protocol
 from gpubench.core.space import Space
 from gpubench.engine import remembered
 from gpubench.engine.commits import note_commits
-from gpubench.engine.executor import Executor
+from gpubench.engine.executor import Executor, Lost
+from gpubench.engine.limits import prepare
+from gpubench.measure.runner import Task
 from gpubench.results.schema import RESERVED
 from gpubench.workloads.application import as_workload
 from gpubench.workloads.base import CUSTOM, Point, Workload
 from gpubench.workloads.variants import Variant, bind_variants
 
 SIMULATED = ("aiwc_", "simulated_")
+# Points at which a function is tried, until one of them shows where it works.
+MOST_TRIALS = 3
 
 
 @dataclass(frozen=True)
@@ -121,8 +126,9 @@ def read_request(
     *,
     recall: bool = True,
     executor: Executor | None = None,
+    protocol: Protocol | None = None,
 ) -> Request:
-    """Check all that can be checked before anything runs."""
+    """Check all that can be checked before anything is measured."""
     executor = executor or Executor()
     if inputs is not None and not isinstance(inputs, Mapping):
         raise GpubenchError(f"inputs must be a dict by name, not {type(inputs).__name__}.")
@@ -145,16 +151,36 @@ def read_request(
     # Kernels first: choosing for one may bring the runtime whose name the CPU then has for all.
     order = sorted(range(len(entries)), key=lambda index: not entries[index].workload.needs_driver)
     for index in order:
-        entries[index] = _placed(entries[index], wanted, executor)
+        entries[index] = _placed(entries[index], wanted, executor, protocol or Protocol())
     return Request(entries, (*dimensions, *["device"] * several), executor, wanted)
 
 
-def _placed(entry: Entry, wanted: Sequence[Any], executor: Executor) -> Entry:
+def _placed(entry: Entry, wanted: Sequence[Any], executor: Executor, protocol: Protocol) -> Entry:
     if not wanted:
         raise GpubenchError('The list of devices is empty: give at least one, or "auto".')
+    if entry.workload.needs_trial and any(str(each).casefold() == "auto" for each in wanted):
+        entry.workload.assign(uses_gpu=_uses_a_gpu(entry, executor, protocol))
     devices = [executor.select(each, entry.workload) for each in wanted]
     _refuse_repeats("device", [each.name for each in devices])
     return replace(entry, devices=devices)
+
+
+def _uses_a_gpu(entry: Entry, executor: Executor, protocol: Protocol) -> bool:
+    """Call it in a worker that sees the best GPU, if there is one, and see whether it uses that."""
+    if not executor.has_gpu():
+        return False
+    card, space = executor.select("gpu", entry.workload), entry.space
+    # The first point is most often the quickest.
+    first = [space[0]] if space.enumerable and len(space) else []
+    with contextlib.closing(executor.allocate([card], ())) as allocation:
+        for physical in allocation.current()[:1]:
+            with contextlib.closing(physical.supervisor()) as supervisor:
+                for asked in (*first, *(a for a in space.sample(MOST_TRIALS) if a not in first)):
+                    with contextlib.suppress(PointError, Lost):  # the run will say what is wrong
+                        point = entry.point(asked, card)
+                        task = Task(point.config, prepare(point, protocol)[1], protocol)
+                        return supervisor.request("uses_card", physical.placed(point), task)
+    return False
 
 
 def _named(what: Any) -> list[Workload]:
@@ -224,6 +250,7 @@ def _entry(workload: Workload, space: Space) -> Entry:
             f"problem_size is swept, but {overriding[0]!r} overrides each of its presets. "
             "Give one or the other."
         )
+    workload.assign(first_values={name: values[0] for name, values in space.values.items()})
     return Entry(workload.snapshot(), space, {"app": workload.name})
 
 

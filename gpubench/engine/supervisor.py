@@ -21,7 +21,7 @@ from gpubench.core.errors import Cancelled, Killed, PointError, Status
 from gpubench.core.protocol import Protocol
 from gpubench.core.record import Record
 from gpubench.engine import limits, pool
-from gpubench.engine.discovery import showing_only
+from gpubench.engine.discovery import showing_only, with_the_host
 from gpubench.engine.environment import DEFAULT_SETTINGS, WorkerSettings
 from gpubench.engine.locks import TemporaryFolder, alone_on, sharing_the_cores
 from gpubench.engine.pool import ATTEMPTS, KILLED_OFTEN, CompilerCrashed, SharedCache, Worker
@@ -35,6 +35,8 @@ BURST_SECONDS = 1.0
 LASTING = (Status.WRONG, Status.BUILD_FAILED, Status.CRASHED, Status.TIMEOUT)
 # Of workers with settings of their own: enough for a search's finalists. Each may hold a GPU.
 MOST_IDLE = 5
+# How long a worker that has found its function to use the card waits for the job that follows.
+TRIAL_KEPT_SECONDS = 60.0
 MOST_COMPILERS = 14
 # Each compiler holds a context, which takes about this much of the host and of a GPU.
 BYTES_PER_COMPILER = 600 << 20
@@ -84,6 +86,7 @@ class Supervisor:
         self._worker: Worker | None = None
         self._worker_key: tuple[Device, WorkerSettings, int] | None = None
         self._unusable: dict[Device, PointError] = {}
+        self._preparing_on_gpu: set[str] = set()  # tokens of workloads that the CPU runs
         self._folder: TemporaryFolder | None = None
         self._compilers: Compilers | None = None
         self._last_ahead: Build | None = None
@@ -123,8 +126,19 @@ class Supervisor:
             except PointError as error:
                 if point.device in self._unusable:
                     raise Unusable(error.status, str(error)) from error
+                if self._shows_the_cards_after(error, point):
+                    return Supervisor.request(self, method, point, task, *more)
                 raise
         raise Killed(Status.CRASHED, f"{death} {KILLED_OFTEN}")
+
+    def _shows_the_cards_after(self, error: PointError, point: Point) -> bool:
+        """Where inputs or a reference cannot be made with the GPUs hidden, try once with them."""
+        workload, is_cpu = point.workload, point.device.kind == "cpu"
+        if not (error.status is Status.INVALID and workload.may_prepare_on_gpu and is_cpu):
+            return False
+        if any(device.kind == "gpu" for device in with_the_host()):
+            self._preparing_on_gpu ^= {workload.token}
+        return workload.token in self._preparing_on_gpu
 
     def _call(self, method: str, point: Point, task: Task, more: Any, on_progress: Any) -> Any:
         slack, token = BURST_SECONDS if method == "probe" else 0, point.workload.token
@@ -138,7 +152,7 @@ class Supervisor:
             if token not in worker.loaded:
                 worker.call("load", token, point.workload.pickled, stop=self._stop)
                 worker.loaded.add(token)
-            return worker.call(
+            answer = worker.call(
                 method,
                 *(token, task, *more),
                 stop=self._stop,
@@ -146,6 +160,10 @@ class Supervisor:
                 cache=self._cache,
                 on_progress=on_progress,
             )
+        if method == "uses_card" and answer:  # it has imported libraries, which takes seconds
+            pool.keep(worker, self._worker_key, seconds=TRIAL_KEPT_SECONDS)
+            self._worker = None
+        return answer
 
     def _worker_for(self, point: Point, protocol: Protocol) -> Worker:
         """Each repeat of a sweep gets a fresh one."""
@@ -156,7 +174,7 @@ class Supervisor:
             return self._worker
         self._release_worker()
         try:
-            idle = pool.take(key, owner=self)
+            idle = pool.take(key, owner=self) or pool.take(key)
             self._worker = idle or pool.open_worker(device, self._stop, settings, fresh=repeat > 0)
         except PointError as error:
             if not isinstance(error, Killed) and settings == DEFAULT_SETTINGS:
@@ -176,7 +194,7 @@ class Supervisor:
             project = tuple(checkout.own_variables.items()) if checkout else ()
             return WorkerSettings(threads, cores, project=project)
         # What is labelled with the CPU must not find a GPU to work on.
-        sees_all = workload.needs_gpu_to_prepare and point.device.kind != "gpu"
+        sees_all = workload.token in self._preparing_on_gpu and point.device.kind != "gpu"
         cards = () if sees_all else tuple(showing_only(point.device).items())
         if workload.needs_folder:
             self._folder = self._folder or TemporaryFolder("builds")

@@ -107,6 +107,9 @@ class Requests:
             advice = "On the CPU it sees no GPU. If it needs one, give device='gpu'."
             raise PointError(error.status, f"{error}\n{advice}", tainted=error.tainted) from error
 
+    def uses_card(self, token: str, task: Task) -> bool:
+        return self._workload(token).uses_card(self._context, task)
+
     def compute(self, token: str, task: Task) -> Outputs:
         return self._runner(token, task).compute()
 

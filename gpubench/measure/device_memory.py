@@ -63,15 +63,6 @@ class Harness:
         _ = self.timer_floor
 
     @cached_property
-    def replay_floor(self) -> float:
-        """The same as `timer_floor`, for a back end that replays."""
-        self._launch_nothing()
-        replay = self._runtime.replay(self._launch_nothing, self._runtime.collect())
-        if replay is None:
-            return self.timer_floor
-        return statistics.median(replay.run(replay.batch) for _ in range(5)) / replay.batch
-
-    @cached_property
     def timer_floor(self) -> float:
         """What the timer reads for a kernel that does nothing."""
         times = []

@@ -1,6 +1,8 @@
 """The interface between a kind of workload and the code that measures or probes it."""
 
 import math
+import statistics
+import time
 import typing
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +22,8 @@ from gpubench.measure.verification import Outputs
 
 # The name of the timer that reads `time.perf_counter`.
 HOST_CLOCK = "host clock"
+# Short solves are averaged until they span this many steps of the clock, or for this long.
+AVERAGED_STEPS, AVERAGING_SECONDS = 1000, 1e-3
 NOT_COMPILED = "only kernels that gpubench compiles have this"
 
 
@@ -56,6 +60,26 @@ class Timing:
     kernel_times: Mapping[str, float] = field(default_factory=dict)
     launches: Mapping[str, int] = field(default_factory=dict)
     fault: str | None = None
+
+
+def averaged(timed: Callable[[], Timing], resolution: float) -> Timing:
+    """One sample. A median of single short solves could only move in the steps of their clock."""
+    give_up_at, timings = time.perf_counter() + AVERAGING_SECONDS, [first := timed()]
+    while len(timings) * first.time < AVERAGED_STEPS * resolution:
+        if timings[-1].fault or time.perf_counter() > give_up_at:
+            break
+        timings.append(timed())
+    if len(timings) == 1 or timings[-1].fault:
+        return timings[-1]
+    mean, kernels = statistics.fmean, first.kernel_times
+    return Timing(
+        time=mean(each.time for each in timings),
+        span=mean(each.span for each in timings),
+        timer=first.timer,
+        host_time=mean(each.host_time for each in timings),
+        kernel_times={k: mean(each.kernel_times.get(k, 0) for each in timings) for k in kernels},
+        launches=first.launches,
+    )
 
 
 class Meter(typing.Protocol):

@@ -298,6 +298,18 @@ class ApplicationWorkload(DeviceWorkload):
                 config = Config(config, variant=self.app.default_variant(config, device))
             return Config({**self.app.defaults(config, device), **config})
 
+    def prefers_native(self, device: Device) -> bool:
+        """The bundled ones are tested there. Another must bring a program that is not OpenCL C."""
+        if self.is_seeded:
+            return True
+        try:
+            return (
+                self.program(self.resolve(self.first_values, device)[0], device).language
+                != "opencl"
+            )
+        except Exception:  # its points will say why
+            return False
+
     def objection(self, config: Config, device: Device) -> str | None:
         return super().objection(config, device) or self.app.objection(config, device)
 

@@ -106,6 +106,7 @@ class Workload:
     shared: where its inputs come from, if that is another variant.
     token: its name for workers, which get it as the bytes `pickled`.
     inputs_token, reference_token: variants with equal ones make their inputs or reference once.
+    first_values: the first that the request gives for each parameter.
     maker_digest: of the function that makes its inputs, if it has one.
     checkout, defined_in: for one named as FILE.py:NAME, the version of the project, and that file.
     commit, dirty: the state of its repository when the request was made.
@@ -119,6 +120,8 @@ class Workload:
     needs_driver: ClassVar[bool]
     # Whether its worker gets a temporary folder, which ends with the job.
     needs_folder: ClassVar[bool] = False
+    # Whether making its inputs or its reference may take a GPU, even when it runs on the CPU.
+    may_prepare_on_gpu: ClassVar[bool] = False
     # Whether a tuned configuration can be stored under its name, for later runs.
     can_remember: ClassVar[bool] = False
     # Whether it has a list of parameters. If not, it takes whichever a request names.
@@ -142,13 +145,14 @@ class Workload:
     source_name = ""
     # Whether the seed alone decides the inputs, so that they need not be looked at or kept.
     is_seeded = False
-    # Whether making its inputs or its reference takes a GPU, even when it runs on the CPU.
-    needs_gpu_to_prepare = False
+    # Whether only a call can show if it uses a GPU, which then settles `device="auto"`.
+    needs_trial = False
 
     declared: Sequence[Parameter] = ()
     parameters: dict[str, Parameter]
     problem_names: list[str]
     size_names: Collection[str] = ()
+    first_values: Mapping[str, Any] = {}
     scales = False
     shared: "SharedInputs | None" = None
     token = inputs_token = reference_token = maker_digest = ""
@@ -349,6 +353,10 @@ class Workload:
         """Whether to prefer this device where a request such as "auto" leaves a choice."""
         return device.kind == "cpu" or not self.scales
 
+    def prefers_native(self, device: Device) -> bool:
+        """Whether it is known to be right on this device, a card under its vendor's own API."""
+        return False
+
     def seen_on(self, device: Device) -> Device:
         """The device as results name it for this workload."""
         return device
@@ -447,6 +455,10 @@ class Workload:
     def runner(self, context: "WorkerContext", task: Task) -> Runner:
         raise NotImplementedError
 
+    def uses_card(self, context: "WorkerContext", task: Task) -> bool:
+        """If it `needs_trial`: try it, and see whether it works on the GPU that it is shown."""
+        raise NotImplementedError
+
     def solve_once(self, task: Task, device: Device, like: Device | None) -> None:
         """Do one solve and nothing else, in a process that a profiler or a simulator watches.
 
@@ -458,7 +470,7 @@ class Workload:
 class HostWorkload(Workload):
     """A workload that the host runs with no back end, though it may itself use a GPU.
 
-    uses_gpu: what its code suggests, which settles `device="auto"`.
+    uses_gpu: whether it is known to, which settles `device="auto"`.
     """
 
     needs_driver = False

@@ -33,14 +33,13 @@ from gpubench.measure.device_memory import DeviceBuffer, Harness, Workspace
 from gpubench.measure.link import Link, NoLink, Phase
 from gpubench.measure.loop import FEWEST_SAMPLES, MIN_SHARE_OF_BUDGET
 from gpubench.measure.poison import POISONS
-from gpubench.measure.runner import Invocation, Meter, Runner, Task, Timing
+from gpubench.measure.runner import Invocation, Meter, Runner, Task, Timing, averaged
 from gpubench.measure.verification import Inputs, Outputs
 from gpubench.workloads import single_solve
 from gpubench.workloads.base import WorkerContext, Workload
 from gpubench.workloads.problem import Problem
 from gpubench.workloads.varied_inputs import refuse_kept_answers
 
-GRAPH_REPLAY = "graph replay"
 PYTHON_SCALARS: dict[type, Any] = {int: np.int32, bool: np.int32, float: np.float32}
 # Enough for a search's finalists, and for a sweep that returns to its builds at each size.
 KEPT_MODULES = 16
@@ -430,7 +429,6 @@ class DeviceRunner(Runner):
 
     works_in = "driver"
     _first: Solve
-    _sampling_replay: Replay | None
 
     def __init__(self, context: DeviceContext, workload: DeviceWorkload, task: Task) -> None:
         super().__init__(context.link, context.device, task)
@@ -499,43 +497,15 @@ class DeviceRunner(Runner):
             return self._workload.finish(self.task.config, self._problem.inputs, dict(downloaded))
 
     def sampler(self) -> Callable[[], Timing]:
-        self._sampling_replay = self._replay_of(self._first)
-        if self._sampling_replay:
-            self.timer_floor = self._context.harness.replay_floor
-        return lambda: self._sample().timing
-
-    def _sample(self) -> Solve:
-        solver, replay, first = self._solver, self._sampling_replay, self._first
-        if replay is None:
-            return solver.solve(cold=self.is_cold)
-        self.link.enter(Phase.SOLVE)
-        seconds, launches = replay.run(replay.batch) / replay.batch, first.timing.launches
-        # A replay cannot tell several kernels apart, so those are timed by events as well.
-        by_kernel = solver.solve().timing.kernel_times if len(launches) > 1 else None
-        by_kernel = by_kernel or dict.fromkeys(launches, seconds)
-        timing = Timing(seconds, seconds, GRAPH_REPLAY, seconds, by_kernel, launches)
-        return Solve(first.timeline, timing, first.outputs)
+        solver, resolution = self._solver, self._context.runtime.resolution
+        return lambda: averaged(lambda: solver.solve(cold=self.is_cold).timing, resolution)
 
     def checked_sample(self) -> Timing:
-        replay = self._sampling_replay
-        # A replay's last solve hides the others, and it runs none of a user's host code.
-        if replay and (replay.batch > 1 or not self._workload.is_seeded):
-            self._checked_solve(self._solver.solve)
-        return self._checked_solve(self._sample)
-
-    def _checked_solve(self, solving: Callable[[], Solve]) -> Timing:
         self._context.workspace.poison(POISONS[0])
-        self._context.runtime.finish()
-        solve = solving()
+        solve = self._solver.solve(cold=self.is_cold)
         self.link.enter(Phase.HOST)
         self._compare_on_device(solve)
         return solve.timing
-
-    def _replay_of(self, solve: Solve) -> Replay | None:
-        """Only for a solve that can be repeated as it is, with nothing done in between."""
-        if self.is_cold or self._solver.ctx.needs_host or self._solver.needs_restoring:
-            return None
-        return self._context.runtime.replay(self._solver.queue, solve.timeline)
 
     def verify_again(self) -> None:
         """This pass times the transfers too, apart from the samples, which they would disturb."""
@@ -602,15 +572,11 @@ class DeviceRunner(Runner):
 
     @cached_property
     def _replay(self) -> Replay | None:
-        return None if self.is_cold else self._replay_of(self._warm_solver.solve())
-
-    @cached_property
-    def _queue(self) -> Callable[[], Any]:
-        """The cheapest way to launch: a device that waits for Python spends energy on that too."""
-        solver, runtime = self._warm_solver, self._context.runtime
-        return (
-            None if solver.ctx.needs_host else runtime.prerecorded(solver.queue)
-        ) or solver.queue
+        """A device that waits for Python spends energy on that too."""
+        solver = self._warm_solver
+        if solver.ctx.needs_host:
+            return None
+        return self._context.runtime.replay(solver.queue, solver.solve().timeline)
 
     @property
     def needs_reset(self) -> bool:
@@ -620,12 +586,21 @@ class DeviceRunner(Runner):
         self._warm_solver.solve(cold=self.is_cold, meter=meter)
 
     def burst(self, count: int, *, solving: bool = True) -> float:
-        if solving and self._replay:
-            self.link.enter(Phase.SOLVE)
-            busy = self._replay.run(count)
+        if replay := self._replay:
+            with self._context.runtime.untimed():
+                busy = self._burst_of_replays(replay, count, solving)
         else:
             busy = self._burst_of_launches(count, solving)
         self.link.enter(Phase.PROBE)
+        return busy
+
+    def _burst_of_replays(self, replay: Replay, count: int, solving: bool) -> float:
+        busy, resets = 0.0, count if self.needs_reset else 1
+        for _ in range(resets):
+            self.link.enter(Phase.SOLVE)
+            self._warm_solver.reset(cold=self.is_cold)
+            busy += replay.run(count // resets) if solving else 0
+        self._context.runtime.finish()
         return busy
 
     def _burst_of_launches(self, count: int, solving: bool) -> float:
@@ -634,7 +609,7 @@ class DeviceRunner(Runner):
             self.link.enter(Phase.SOLVE)
             solver.reset(cold=self.is_cold)
             if solving:
-                self._queue()
+                solver.queue()
             if self.is_cold or number == count or number % MOST_QUEUED == 0:
                 busy += self._context.runtime.collect().time
         return busy

@@ -20,21 +20,21 @@ SMALL_BYTES, SMALL_BLOCKS, LARGE_BLOCKS = 2048, 16, 2
 MAPPED_BYTES = 32 << 20
 
 
-def poison_free_blocks(sizes: Iterable[int], events: Any) -> None:
+def poison_free_blocks(sizes: Iterable[int], card: Any) -> None:
     """Overwrite the host's latest free blocks of these sizes, and all in PyTorch's GPU pool."""
     for size in sizes:
         count = SMALL_BLOCKS if size < SMALL_BYTES else LARGE_BLOCKS * (size < MAPPED_BYTES)
         blocks = [np.full(size, POISON_BYTE, np.uint8) for _ in range(count)]
         blocks.clear()
     torch = sys.modules.get("torch")
-    if events and torch and torch.cuda.is_initialized():
-        events.wait()
+    if card and torch and torch.cuda.is_initialized():
+        card.wait()
         for segment in torch.cuda.memory_snapshot():
             # A graph's own pool holds its intermediate values, which are free only in name.
             if tuple(segment.get("segment_pool_id", (0, 0))) == (0, 0):
                 for block in (b for b in segment["blocks"] if b["state"] == "inactive"):
-                    events.fill(block["address"], block["size"], POISON_BYTE)
-        events.wait()
+                    card.fill(block["address"], block["size"], POISON_BYTE)
+        card.wait()
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from gpubench.backends.base import Build
+from gpubench.backends.cuda import card_in_use
 from gpubench.core.buffers import initial_values, is_array, is_on_gpu, on_host
 from gpubench.core.device import Device
 from gpubench.core.errors import GpubenchError, PointError, Status, blamed_on, unknown
@@ -26,7 +27,7 @@ from gpubench.core.protocol import Protocol
 from gpubench.core.record import Record
 from gpubench.measure.link import Link, NoLink, Phase
 from gpubench.measure.poison import POISONS
-from gpubench.measure.runner import Invocation, Meter, Runner, Task, Timing
+from gpubench.measure.runner import Invocation, Meter, Runner, Task, Timing, averaged
 from gpubench.measure.verification import Inputs, Outputs
 from gpubench.workloads import single_solve
 from gpubench.workloads.base import (
@@ -42,9 +43,10 @@ from gpubench.workloads.base import (
 from gpubench.workloads.free_memory import poison_free_blocks, poisoning_allocations
 from gpubench.workloads.function_arguments import KEYWORD, Arguments, as_outputs, copied, split
 from gpubench.workloads.function_timers import (
+    WATCH_SECONDS,
     CacheEviction,
     Call,
-    EventTimer,
+    CardTimer,
     HostTimer,
     SyncTimer,
     batch_size,
@@ -53,7 +55,7 @@ from gpubench.workloads.mentions import Mentions, is_installed
 from gpubench.workloads.problem import Problem
 from gpubench.workloads.varied_inputs import refuse_kept_answers
 
-GIVE_SYNC = "Give sync='cuda', or a function that waits, with device='gpu'."
+NEEDS_CUDA = "an NVIDIA GPU and `pip install 'gpubench-lab[cuda]'`"
 PARTS_LOOKED_AT = 100
 
 
@@ -65,8 +67,9 @@ class Function(HostWorkload):
     setup: gets the parameters that it names and returns the arguments, outside the timing: a
         tuple or a list, a dict of keywords, or a single one. Those that `fn` changes are put back
         before each call. `In`, `Out` and `InOut` work as for a Kernel.
-    sync: for work that goes on after `fn` returns. "cuda" times CuPy, PyTorch and the like by
-        device events. A function is called before the clock stops, with the result if it takes it.
+    sync: seldom needed, since work on an NVIDIA GPU and JAX's results are waited for. "cuda" says
+        that it works on such a GPU, which saves the call that `device="auto"` takes to see that.
+        A function is called before the host's clock stops, with the result if it takes it.
     reference: a function of copies of the arguments, which returns the right outputs or
         leaves them in place. Those are the `Out` and `InOut` arguments; else what `fn` returns;
         else the arguments that it changed.
@@ -89,6 +92,7 @@ class Function(HostWorkload):
 
     inputs_field: ClassVar[str] = "setup"
     pairs_in_order: ClassVar[bool] = True
+    may_prepare_on_gpu: ClassVar[bool] = True
 
     fn: Callable[..., Any] = field(repr=False)
     _: KW_ONLY
@@ -135,10 +139,9 @@ class Function(HostWorkload):
         self._declare(names, [*setup_takes, *(name for name in asked if name in names)])
         setup = (self.shared and self.shared.convert) or self.setup
         mentions = Mentions.of([self.fn, setup, self.sync])
-        owner_uses_gpu = self.shared and getattr(self.shared.owner, "uses_gpu", False)
         self.assign(
-            uses_gpu=mentions.gpu,
-            needs_gpu_to_prepare=bool(Mentions.of([self.reference]).gpu or owner_uses_gpu),
+            uses_gpu=self.sync == "cuda",
+            needs_trial=self.sync != "cuda" and not self.scales,
             _setup_takes=setup_takes,
             _reference_takes=reference_parameters(self.reference, self._declared_problem),
             _mentions=mentions,
@@ -199,22 +202,18 @@ class Function(HostWorkload):
         used += [*required_names(self.reference), *self._named_by_counts()]
         return [*self._unused(used, "no function"), *found]
 
-    def suits(self, device: Device) -> bool:
-        picks_its_own = "jax" in self._mentions.packages and not self.scales
-        return picks_its_own or super().suits(device)
-
     def objection(self, config: Config, device: Device) -> str | None:
         name, sync = self.name, self.sync
         if sync == "cuda" and device.backend != "cuda":
             return (
                 f"sync='cuda' needs a CUDA device, and {device.name} is none. Use device='cuda', "
-                "which needs an NVIDIA GPU and `pip install 'gpubench-lab[cuda]'`."
+                f"which needs {NEEDS_CUDA}."
             )
-        if sync is None and device.kind == "gpu":
+        if sync is None and device.kind == "gpu" and device.backend != "cuda":
             return (
                 f"{name} has no sync=, so on {device.name} the clock would stop before its work "
-                "does. Give sync='cuda' or a function that waits. If it runs on the host, use "
-                "device='cpu'."
+                "does. Give a function that waits, or use device='cuda', which needs "
+                f"{NEEDS_CUDA}. If it runs on the host, use device='cpu'."
             )
         return super().objection(config, device)
 
@@ -276,6 +275,21 @@ class Function(HostWorkload):
             raise PointError(Status.INVALID, f"{message} Use cache='warm', or device='cuda'.")
         return FunctionRunner(context.link, device, task, self, problem.arguments, problem)
 
+    def uses_card(self, context: WorkerContext, task: Task) -> bool:
+        context.link.enter(Phase.HOST)
+        try:
+            with blamed_on("Making the inputs"):
+                inputs = self.inputs(task.config, task.protocol.seed)
+                if is_on_gpu(initial_values(inputs)):
+                    return True
+                arguments = Arguments(inputs)
+            return FunctionRunner(context.link, context.device, task, self, arguments).uses_card()
+        except PointError:
+            if card := card_in_use():  # it got that far
+                card.wait()  # which raises after a fault, so that this worker is not used again
+                return True
+            raise
+
     def solve_once(self, task: Task, device: Device, like: Device | None) -> None:
         """Where a profiler heeds marks, an unmarked call first loads libraries and warms caches."""
         with blamed_on("Making the inputs"):
@@ -321,7 +335,8 @@ class FunctionRunner(Runner):
         self._arguments, self._problem = arguments, problem
         self._waits_on_result = callable(self._sync) and _needs_an_argument(self._sync)
         self._eviction = CacheEviction(device)
-        self._events: Any = None
+        self._card: Any = card_in_use() if device.backend == "cuda" else None
+        self._has_lazy_result = False
         self._was_called = False
         self._first_seconds = 0.0
         self._output_sizes: set[int] = set()
@@ -345,7 +360,7 @@ class FunctionRunner(Runner):
         self._arguments.poison(word)
         if self.can_check:
             with self._blamed():
-                poison_free_blocks(self._output_sizes, self._events)
+                poison_free_blocks(self._output_sizes, self._card)
 
     def _check(self, result: Any) -> Outputs:
         assert self._problem is not None
@@ -358,19 +373,19 @@ class FunctionRunner(Runner):
 
     def sampler(self) -> Callable[[], Timing]:
         with self._blamed():
+            card = card_in_use() if self.device.kind == "cpu" else None
+            if card and card.is_traced and self._gives_work_to(card):
+                raise self._not_the_cpu("a GPU")
             timer = self._timer()
             count = self._batch(timer)
-            if isinstance(timer, EventTimer) and not timer.sees_all(self._ready, count):
-                timer = SyncTimer(self._wait, self._events.wait)
-                count = self._batch(timer)
             self.timer_floor, self._sampling_timer = timer.floor(count), timer
-            self._is_batched = count > 1 and self._sync is None
+            self._is_batched = count > 1 and type(timer) is HostTimer
 
         def timed() -> Timing:
             with self._blamed():
                 return timer.read(self._ready(), count)
 
-        return timed
+        return lambda: averaged(timed, timer.resolution)
 
     def _time_one_call(self) -> tuple[Timing, list[Any]]:
         """The result is in a list, so that the caller can drop the last reference to it."""
@@ -392,8 +407,9 @@ class FunctionRunner(Runner):
         self._poison(POISONS[0])
         with self._blamed():
             timing, kept = self._time_one_call()
+            self._sampling_timer.refuse_late_work()
         self._check(kept[0])
-        if isinstance(self._sampling_timer, EventTimer):
+        if isinstance(self._sampling_timer, CardTimer):
             return timing
         seconds = timing.time + HostTimer().read(kept.clear, 1).time  # as other samples free theirs
         return Timing(seconds, seconds, timing.timer, seconds)
@@ -420,13 +436,13 @@ class FunctionRunner(Runner):
             self._arguments.restore()
 
     def _timer(self) -> HostTimer:
-        if self._sync is None:
-            return HostTimer()
-        if not callable(self._sync):
-            return EventTimer(self._events)
-        if not self._waits_on_result:
-            return SyncTimer(self._wait, self._sync)
-        return SyncTimer(self._wait, lambda: None)  # with no result there is nothing to wait for
+        if callable(self._sync):  # with no result, there may be nothing to wait for
+            return SyncTimer(self._wait, (lambda: None) if self._waits_on_result else self._sync)
+        if self._card and self._card.is_traced:
+            return CardTimer(self._card, self._wait, self._function.name)
+        if self._card or self._has_lazy_result:
+            return SyncTimer(self._wait, lambda: self._wait(None))
+        return HostTimer()
 
     def _batch(self, timer: HostTimer) -> int:
         """How many calls to time at once."""
@@ -435,6 +451,10 @@ class FunctionRunner(Runner):
         return batch_size(lambda n: n * timer.read(self._ready(), n).host_time, timer.enough)
 
     def verify_again(self) -> None:
+        if isinstance(self._sampling_timer, CardTimer) and not self.can_check:
+            with self._blamed():  # it has had no checked samples to do this
+                self._time_one_call()
+                self._sampling_timer.refuse_late_work()
         self._refuse_late_changes()
         self._verified(POISONS[1])
 
@@ -485,15 +505,15 @@ class FunctionRunner(Runner):
 
     def burst(self, count: int, *, solving: bool = True) -> float:
         busy, resets = 0.0, count if self.needs_reset else 1
-        with self._blamed():
+        with self._blamed(), self._card.untraced() if self._card else contextlib.nullcontext():
             for _ in range(resets):
                 call = self._ready()
                 self.link.enter(Phase.PROBE)
                 started = time.perf_counter()
                 for _ in range(count // resets if solving else 0):
-                    self._wait(call()) if callable(self._sync) else call()
-                if self._events:
-                    self._events.wait()
+                    self._wait(call()) if callable(self._sync) or self._has_lazy_result else call()
+                if self._card:
+                    self._card.wait()
                 busy += (time.perf_counter() - started) * solving
         return busy
 
@@ -503,8 +523,8 @@ class FunctionRunner(Runner):
 
     def call_for_a_profiler(self) -> None:
         self._call_and_observe()
-        if self._events:
-            start, stop = (functools.partial(self._events.mark, on) for on in (True, False))
+        if self._card:
+            start, stop = (functools.partial(self._card.mark, on) for on in (True, False))
             self._call_under(SimpleNamespace(start=start, stop=stop))
 
     def _blamed(self) -> AbstractContextManager[None]:
@@ -518,10 +538,10 @@ class FunctionRunner(Runner):
         self._arguments.restore()
         if self.is_cold and self.device.kind == "cpu":
             self._eviction.evict()
-        elif self.is_cold and self._events:
-            self._events.evict_caches(self._eviction.nbytes)
-        if self._events:
-            self._events.wait()
+        elif self.is_cold and self._card:
+            self._card.evict_caches(self._eviction.nbytes)
+        if self._card:
+            self._card.wait()
         elif callable(self._sync) and not self._waits_on_result:
             self._sync()
         by_position, by_name = split(self._arguments.values)
@@ -531,46 +551,79 @@ class FunctionRunner(Runner):
         )
 
     def _wait(self, result: Any) -> None:
+        if self._has_lazy_result and not self._waits_on_result:
+            for array in _lazy_arrays(result):
+                array.block_until_ready()
         if callable(self._sync):
             self._sync(result) if self._waits_on_result else self._sync()
-        elif self._events:
-            self._events.wait()
+        elif self._card:
+            self._card.wait()
 
     def _call_and_observe(self) -> Any:
         """One call, from which we learn where the function works and what it changes."""
         with self._blamed():
-            call, started = self._ready(), time.perf_counter()
-            result = call()
-            self._join_gpu()
-            self._wait(result)
-            self._first_seconds = self._first_seconds or time.perf_counter() - started
-            self.link.enter(Phase.HOST)
+            result = self._call_and_wait()
             self._refuse_unfinished(result)
+            self._refuse_wrong_device(result)
             self._arguments.find_changes()
         self._was_called = True
         return result
 
-    def _join_gpu(self) -> None:
-        if self.device.backend != "cuda" or self._events:
-            return
-        from gpubench.backends.cuda import events
+    def _call_and_wait(self) -> Any:
+        call, started = self._ready(), time.perf_counter()
+        result = call()
+        self._has_lazy_result = bool(_lazy_arrays(result))
+        self._wait(result)
+        if self.device.backend == "cuda" and not self._card:
+            self._card = card_in_use()
+        if self._card:
+            self._card.wait()
+        self._first_seconds = self._first_seconds or time.perf_counter() - started
+        self.link.enter(Phase.HOST)
+        return result
 
-        if not events.join_context():
-            message = f"{self._function.name} never used {self.device.name}."
-            raise PointError(Status.INVALID, f"{message} Use device='cpu', without sync='cuda'.")
-        self._events = events.Events()
+    def uses_card(self) -> bool:
+        """Whether a call works on a GPU. Where CUPTI cannot say, a context is taken to show it."""
+        with self._blamed():
+            result = self._call_and_wait()
+            self._arguments.find_changes()
+            if is_on_gpu(result):
+                return True
+            card = card_in_use()
+            return card is not None and (not card.is_traced or self._gives_work_to(card))
+
+    def _gives_work_to(self, card: Any) -> bool:
+        """It takes another call, since the inputs or the reference may have used the card."""
+        call = self._ready()
+        card.begin()
+        self._wait(call())
+        time.sleep(WATCH_SECONDS)
+        card.wait()
+        self.link.enter(Phase.HOST)
+        return bool(card.work().launches)
+
+    def _refuse_wrong_device(self, result: Any) -> None:
+        name, device = self._function.name, self.device
+        if device.backend == "cuda" and not self._card:
+            message = f"{name} never used {device.name}. Use device='cpu', without sync='cuda'."
+            raise PointError(Status.INVALID, message)
+        if device.kind == "cpu" and is_on_gpu([result, self._arguments.values]):
+            raise self._not_the_cpu("GPU arrays")
+
+    def _not_the_cpu(self, what: str) -> PointError:
+        return PointError(
+            Status.INVALID,
+            f"{self._function.name} works on {what}, but would be timed as {self.device.name}. "
+            f"Use device='gpu', with a sync= that waits or with {NEEDS_CUDA}.",
+        )
 
     def _refuse_unfinished(self, result: Any) -> None:
-        """Its time would be that of queueing the work, or be put down to the wrong device."""
-        name = self._function.name
-        if self.device.kind == "cpu" and is_on_gpu([result, self._arguments.values]):
-            message = f"{name} works on GPU arrays, but would be timed as {self.device.name}."
-            raise PointError(Status.INVALID, f"{message} {GIVE_SYNC}")
-        for part in () if self._waits_on_result else filter(_is_lazy, _parts(result)):
+        """Its time would be that of queueing the work."""
+        for part in () if self._waits_on_result else filter(_is_unfinished, _parts(result)):
             raise PointError(
                 Status.INVALID,
-                f"{name} returned a {type(part).__name__}, whose work may be yet to come. Give "
-                "sync= a function that takes the result and waits, as jax.block_until_ready does.",
+                f"{self._function.name} returned a {type(part).__name__}, whose work may be yet "
+                "to come. Give sync= a function that takes the result and waits for it.",
             )
 
 
@@ -597,9 +650,16 @@ def _parts(result: Any) -> Iterable[Any]:
     return result[:PARTS_LOOKED_AT] if isinstance(result, list | tuple) else [result]
 
 
-def _is_lazy(value: Any) -> bool:
-    waits = hasattr(value, "block_until_ready") or inspect.isawaitable(value)
-    return waits or inspect.isgenerator(value) or isinstance(value, Future | map | filter)
+def _lazy_arrays(result: Any) -> list[Any]:
+    """Those that are still being computed when they are returned, as JAX's are."""
+    jax = sys.modules.get("jax")
+    parts = jax.tree_util.tree_leaves(result) if jax else _parts(result)
+    return [part for part in parts if hasattr(part, "block_until_ready")]
+
+
+def _is_unfinished(value: Any) -> bool:
+    is_lazy = inspect.isawaitable(value) or inspect.isgenerator(value)
+    return is_lazy or isinstance(value, Future | map | filter)
 
 
 def _was_changed(value: Any, initial: Any) -> bool:

@@ -11,25 +11,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpubench.backends.base import AFTER_SYNC
+from gpubench.backends.cuda import cupti
 from gpubench.core.cores import usable_cores
 from gpubench.core.device import Device
+from gpubench.core.errors import PointError, Status
 from gpubench.measure.device_memory import EVICTION_FACTOR, LEAST_EVICTED
 from gpubench.measure.runner import HOST_CLOCK, Timing
 
 if TYPE_CHECKING:
-    from gpubench.backends.cuda.events import Events
+    from gpubench.backends.cuda.card import Card
 
-AFTER_SYNC = "host clock after sync"
-EVENTS = "events"
 FLOOR_SAMPLES = 21
 MOST_CALLS = 1 << 16
 LONGEST_PAUSE = 0.05
 CACHE_LINE = 64
-# Events miss work in a stream that does not block. The host then waits longer than they say, by
-# more than this share and more than the wait itself takes. One slow wait proves nothing.
-UNSEEN_SHARE, UNSEEN_WAITS, UNSEEN_TRIES = 0.03, 2, 3
-# A later sample is refused if the host waited this much longer again.
-STRAY_SHARE, STRAY_SECONDS = 0.5, 2e-4
+# How long to watch the card after a call, for work that another thread has yet to queue.
+WATCH_SECONDS = 1e-3
 
 Call = Callable[[], Any]
 
@@ -43,6 +41,7 @@ class HostTimer:
 
     name = HOST_CLOCK
     enough = 1e-4
+    resolution = 0.0
 
     def read(self, call: Call, count: int) -> Timing:
         """The timing of one call among `count`."""
@@ -55,6 +54,9 @@ class HostTimer:
     def floor(self, count: int) -> float:
         """What it reads for a function that does nothing."""
         return statistics.median(self.read(_nothing, count).time for _ in range(FLOOR_SAMPLES))
+
+    def refuse_late_work(self) -> None:
+        """Raise if the work of the call that was just read is seen to go on."""
 
 
 class SyncTimer(HostTimer):
@@ -74,52 +76,60 @@ class SyncTimer(HostTimer):
         return statistics.median(readings)
 
 
-class EventTimer(HostTimer):
-    """From before the first call's work to after the last one's, as the GPU saw it."""
+class CardTimer(HostTimer):
+    """How long the card works for a call: the union of its kernels, copies and fills.
 
-    name = EVENTS
-    # Python takes tens of microseconds to queue the first kernel, while the GPU's clock runs.
-    enough = 3e-3
+    Calls are never batched, since one in another stream could then overlap the next.
+    """
 
-    def __init__(self, events: "Events") -> None:
-        self._events = events
-        idle = [self._bracket(_nothing, 1) for _ in range(FLOOR_SAMPLES)]
-        self._floor = statistics.median(device for device, _ in idle)
-        self._waiting = statistics.median(host for _, host in idle)
+    name, resolution = cupti.TIMER, cupti.RESOLUTION
+    enough = 0.0
 
-    def _bracket(self, call: Call, count: int) -> tuple[float, float]:
-        events, started = self._events, time.perf_counter()
-        events.start()
-        for _ in range(count):
-            call()
-        events.stop()
-        events.wait()
-        host = time.perf_counter() - started
-        return events.seconds(), host
+    def __init__(self, card: "Card", wait: Callable[[Any], Any], function_name: str) -> None:
+        self._card, self._wait, self._function_name = card, wait, function_name
+        self._has_read = False
 
     def read(self, call: Call, count: int) -> Timing:
-        device, host = self._bracket(call, count)
-        timing = Timing(device / count, device / count, self.name, host / count)
-        if host - device > STRAY_SECONDS + STRAY_SHARE * device:
-            timing.fault = "the host waited far longer than the events, as for another stream"
-        return timing
+        self._card.begin()
+        started = time.perf_counter()
+        self._wait(call())
+        host = time.perf_counter() - started
+        work = self._card.work()
+        fault = work.fault(host) if work.launches else "a call gave the card no work"
+        if not self._has_read:
+            self.refuse_late_work()
+            if not work.launches:
+                raise PointError(
+                    Status.INVALID,
+                    f"{self._function_name} gave the card no work when it was called again. If it "
+                    "runs on the host, use device='cpu'. If it keeps its answer, do not let it.",
+                )
+            self._has_read = True
+        return Timing(
+            work.time, work.span, self.name, host, work.kernel_times, work.launches, fault
+        )
 
     def floor(self, count: int) -> float:
-        return self._floor
+        self._card.begin()
+        self._card.work()
+        return self._card.least_time
 
-    def sees_all(self, call: Callable[[], Call], count: int) -> bool:
-        """`call` resets the arguments, and gives the function to call."""
-        for _ in range(UNSEEN_TRIES):
-            device, host = self._bracket(call(), count)
-            if host - device <= max(UNSEEN_SHARE * device, UNSEEN_WAITS * self._waiting):
-                return True
-        return False
+    def refuse_late_work(self) -> None:
+        time.sleep(WATCH_SECONDS)
+        self._card.wait()
+        if late := self._card.work().launches:
+            raise PointError(
+                Status.INVALID,
+                f"{self._function_name} had returned when another thread queued "
+                f"{next(iter(late))}, so its time would be too short. Have it wait for that "
+                "thread, or give sync= a function that does.",
+            )
 
 
 def batch_size(seconds_for: Callable[[int], float], enough: float) -> int:
     """A reading that seems long enough is taken again, in case the core was taken away."""
     count = 1
-    while count < MOST_CALLS:
+    while enough and count < MOST_CALLS:
         seconds = seconds_for(count)
         if seconds > LONGEST_PAUSE or (seconds >= enough and seconds_for(count) >= enough):
             break

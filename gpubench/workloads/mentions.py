@@ -1,4 +1,4 @@
-"""What a function's code refers to, read without running it."""
+"""The packages that a function's code refers to, whose versions its results record."""
 
 import contextlib
 import dis
@@ -9,23 +9,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpubench.core.buffers import is_array, is_on_gpu
 from gpubench.core.fingerprint import INSTALLED, fingerprint
 
-GPU_PACKAGES = {"cupy", "cupyx", "cupy_backends", "pycuda", "cudf", "cuml", "triton"}
 # Too general to say anything of a function.
 UNTELLING = {*sys.stdlib_module_names, "gpubench", "__main__"}
 
 
 @dataclass
 class Mentions:
-    """The installed packages that some functions use, and whether they speak of a GPU.
+    """The installed packages that some functions use.
 
     `options` are those of numba's decorators, which a fingerprint looks past.
     """
 
     packages: set[str] = field(default_factory=set)
-    gpu: bool = False
     options: list[str] = field(default_factory=list)
     _seen: set[int] = field(default_factory=set)
 
@@ -40,15 +37,11 @@ class Mentions:
         if id(value) in self._seen:
             return
         self._seen.add(id(value))
-        if isinstance(value, str):
-            self.gpu |= value.partition(":")[0] == "cuda"
-        elif isinstance(value, types.ModuleType):
+        if isinstance(value, types.ModuleType):
             self._add_module(value.__name__)
         elif isinstance(value, functools.partial):
             for part in (value.func, *value.args, *value.keywords.values()):
                 self._add(part)
-        elif is_array(value):
-            self.gpu |= is_on_gpu(value)
         elif callable(value):
             self._add_module(getattr(value, "__module__", None) or "builtins")
             self._add_module(type(value).__module__)
@@ -68,14 +61,10 @@ class Mentions:
                 self._add(variables.get(step.argval))
             elif step.opname == "IMPORT_NAME":
                 self._add_module(step.argval)
-            elif step.opname in ("LOAD_CONST", "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
-                self._add(step.argval)
 
     def _add_module(self, name: str) -> None:
-        parts = name.split(".")
-        self.gpu |= parts[0] in GPU_PACKAGES or "cuda" in parts
-        if parts[0] not in UNTELLING:
-            self.packages.add(parts[0])
+        if (package := name.partition(".")[0]) not in UNTELLING:
+            self.packages.add(package)
 
 
 def is_installed(function: Any) -> bool:

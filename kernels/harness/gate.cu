@@ -1,5 +1,5 @@
-// Holds a stream back until the host has queued what follows, so that no wait for the host falls
-// between two events. It gives up after `patience` nanoseconds, since a driver call that waits for
+// Holds a stream back until the host has queued what follows, so that none of it waits for the
+// host. It gives up after `patience` nanoseconds, since a driver call that waits for
 // the device would otherwise never return.
 
 __device__ unsigned long long now() {

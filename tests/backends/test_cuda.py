@@ -76,7 +76,7 @@ def test_a_template_with_an_include_is_tuned_on_the_device_that_suits_it(scale):
     ds = gb.tune(scale(), {"WPT": [1, 2, 4], "WG": [64, 256, 2048]}, strategy="full")
     assert set(ds.backend.values) == {"cuda"}
     assert ds.verified.sum() == 6 and statuses(ds).count("invalid") == 3
-    assert set(ds.timer.values[ds.verified.values]) == {"graph replay"}
+    assert set(ds.timer.values[ds.verified.values]) == {"CUPTI"}
 
 
 def test_each_fault_costs_its_own_point_only(scale):
@@ -118,16 +118,25 @@ def test_a_local_is_dynamic_shared_memory_up_to_the_cards_limit():
     assert ds.local_memory.values[:2].tolist() == [400, 60_000]
 
 
-def test_only_a_solve_that_can_be_repeated_as_it_is_is_replayed():
-    def timer(what, params, **protocol):
-        ds = gb.run(what, params, device="cuda", protocol=gb.Protocol(samples=3, **protocol))
-        assert_all_verified(ds)
-        return ds.timer.item()
+def test_auto_means_cuda_for_what_is_known_to_be_right_there():
+    ds = gb.run(["stream", "bfs"], {"problem_size": "tiny"}, protocol=QUICK)
+    assert_all_verified(ds)
+    assert set(ds.backend.values) == {"cuda"} and set(ds.timer.values) == {"CUPTI"}
+    assert gb.run(saxpy(), {"n": 1000}, device="gpu", protocol=QUICK).backend == "opencl"
 
-    tiny = {"problem_size": "tiny"}
-    assert timer("stream", tiny) == timer("crc", tiny) == "graph replay"
-    assert timer("stream", tiny, cache="cold") == timer("bfs", tiny) == "events"
-    assert timer(saxpy(), {"n": 1000}) == "events"
+
+@pytest.mark.parametrize("cache", ["warm", "cold"])
+def test_restoring_and_evicting_are_not_timed(cache):
+    ds = gb.run(saxpy(), {"n": 256}, device="cuda", protocol=gb.Protocol(samples=9, cache=cache))
+    assert ds.verified and ds.timer == "CUPTI" and ds.message == ""
+    assert ds.launches.sum() == 1 and ds.time < 10e-6
+
+
+def test_without_cupti_the_host_times_each_launch(without_cupti):
+    params = {"variant": ["conflict_free", "streams", "graph"], "n": 96, "block": 24}
+    ds = gb.run("floyd_warshall", params, device="cuda", protocol=QUICK)
+    assert_all_verified(ds)
+    assert set(ds.timer.values) == {"host clock after sync"}
 
 
 @pytest.mark.parametrize("cache", ["warm", "cold"])

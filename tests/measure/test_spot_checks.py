@@ -340,12 +340,10 @@ def test_what_a_gpu_librarys_pool_holds_of_an_earlier_answer_does_not_pass(libra
         y[:count] = 2 * x[:count]
         return y
 
-    function = gb.Function(doubled, setup=setup, reference=lambda x: 2 * x, sync="cuda")
+    function = gb.Function(doubled, setup=setup, reference=lambda x: 2 * x)
     ds = gb.run(function, {"count": [4096, 4000]}, device="cuda", protocol=BRIEF)
     assert statuses(ds) == ["ok", "wrong"], ds.message.values
-    kept = gb.Function(
-        kept_by(len, lambda x: 2 * x), setup=setup, reference=lambda x: 2 * x, sync="cuda"
-    )
+    kept = gb.Function(kept_by(len, lambda x: 2 * x), setup=setup, reference=lambda x: 2 * x)
     assert "same answer as before" in gb.run(kept, device="cuda", protocol=BRIEF).message.item()
 
 

@@ -121,6 +121,7 @@ class Portable(Backend):
 class Native(Portable):
     name = "pretend"
     languages = ("opencl", "cuda")
+    is_native = True
     rank = 40
     needs = "Set PRETEND_CARDS."
     visible_devices = "PRETEND_SHOWN"

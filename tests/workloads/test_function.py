@@ -19,7 +19,6 @@ from gpubench.engine.limits import prepare
 from gpubench.engine.request import read_request
 from gpubench.measure.runner import Task
 from gpubench.workloads import single_solve
-from gpubench.workloads.function_timers import EventTimer
 
 FEW = gb.Protocol(samples=3, warmup=0)
 
@@ -161,37 +160,6 @@ def test_a_probes_process_calls_the_function():
         assert subprocess.check_output(invocation.argv, env=invocation.env) == b"xxx"
 
 
-class Stream:
-    """Stands for a GPU's events, which see the work of one stream only."""
-
-    def __init__(self, unseen):
-        self.unseen, self.queued = unseen, 0
-
-    def start(self):
-        self.started = time.perf_counter()
-
-    def stop(self):
-        pass
-
-    def launch(self):
-        self.queued += 0.05
-
-    def wait(self):
-        time.sleep(self.queued)
-        self.queued, self.waited = 0, time.perf_counter() - self.started
-
-    def seconds(self):
-        return 1e-6 if self.unseen else self.waited
-
-
-@pytest.mark.parametrize("unseen", [False, True])
-def test_events_are_distrusted_when_work_went_to_another_stream(unseen):
-    stream = Stream(unseen)
-    timer = EventTimer(stream)
-    assert timer.sees_all(lambda: stream.launch, 1) is not unseen
-    assert bool(timer.read(stream.launch, 1).fault) is unseen
-
-
 @pytest.mark.parametrize(
     ("make", "words"),
     [
@@ -207,6 +175,15 @@ def test_events_are_distrusted_when_work_went_to_another_stream(unseen):
 def test_a_bad_request_is_refused(make, words):
     with pytest.raises(gb.GpubenchError, match=words):
         make()
+
+
+def test_a_result_that_is_still_being_computed_is_waited_for():
+    class Lazy:
+        def block_until_ready(self):
+            time.sleep(0.01)
+
+    ds = gb.run(gb.Function(lambda: {"y": Lazy()}), protocol=FEW)
+    assert ds.timer == "host clock after sync" and ds.time >= 0.01
 
 
 def test_with_no_setup_the_reference_names_the_problem():

@@ -140,14 +140,17 @@ def two_cards(has_cards):
 
 
 def on_the_gpu():
-    import cupy
+    class OnAGpu:
+        def __dlpack_device__(self):
+            return 2, 0
 
-    return cupy.ones(3)
+    return OnAGpu()
 
 
 CUDA_KERNEL = saxpy(language="cuda")
 NUMPY = gb.Function(np.sort, setup=lambda: np.ones(3))
-CUPY = gb.Function(lambda x: x + 1, setup=on_the_gpu)
+CUPY = gb.Function(lambda x: x, setup=on_the_gpu)
+WAITED = gb.Function(lambda x: x, setup=on_the_gpu, sync=lambda: None)
 NVCC = gb.Command(["./a.out"], build=["nvcc", "a.cu"])
 
 
@@ -159,7 +162,7 @@ NVCC = gb.Command(["./a.out"], build=["nvcc", "a.cu"])
         (CUDA_KERNEL, "card b", "pretend:1"),
         (CUDA_KERNEL, "portable:1", "portable:1"),
         (NUMPY, "auto", "host"),
-        (CUPY, "auto", "pretend:0"),
+        (WAITED, "auto", "pretend:0"),
         (CUPY, "portable:1", "portable:1"),
         (gb.Command(["true"]), "auto", "host"),
         (gb.Command(["true"]), "gpu", "pretend:0"),

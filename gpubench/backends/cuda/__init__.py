@@ -2,10 +2,14 @@
 
 import ctypes
 import dataclasses
-from typing import Any
+import os
+from typing import TYPE_CHECKING, Any
 
 from gpubench.backends.base import Backend, Runtime, card_address, numbered
 from gpubench.core.device import Device
+
+if TYPE_CHECKING:
+    from gpubench.backends.cuda.card import Card
 
 Version = tuple[int, int]
 # The first driver that can say what arguments a kernel takes.
@@ -22,6 +26,7 @@ class Cuda(Backend):
 
     name = "cuda"
     languages = ("opencl", "cuda")
+    is_native = True
     rank = 20
     needs = "CUDA needs an NVIDIA card, its driver, and `pip install 'gpubench-lab[cuda]'`."
     variable_prefixes = ("CUDA_",)
@@ -61,6 +66,18 @@ class Cuda(Backend):
         from gpubench.backends.cuda.runtime import CudaRuntime
 
         return CudaRuntime(device, handle, timed=timed)
+
+
+def card_in_use() -> "Card | None":
+    """The card, if any library has made a context on it in this process. It loads no driver."""
+    if os.environ.get(Cuda.visible_devices) == "":
+        return None
+    try:
+        ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        from gpubench.backends.cuda import card
+    except (OSError, ImportError):
+        return None
+    return card.in_use()
 
 
 def _mismatch(driver: Version, compiler: Version | None, capability: Version) -> str | None:

@@ -82,7 +82,7 @@ class Module:
             if answer[0] == Result.CUDA_ERROR_NOT_FOUND:
                 message = f"The source has no kernel {name!r}; it has: {self._loaded.names()}."
                 raise PointError(Status.BUILD_FAILED, message)
-            self._functions[name] = Function(name, checked(answer), self._loaded)
+            self._functions[name] = Function(name, symbol, checked(answer), self._loaded)
         return self._functions[name]
 
 
@@ -100,8 +100,8 @@ class _Loaded:
 class Function:
     """One kernel, with a block of memory from which the driver copies each launch's arguments."""
 
-    def __init__(self, name: str, handle: Any, module: _Loaded) -> None:
-        self.name, self.handle, self._module = name, handle, module
+    def __init__(self, name: str, symbol: str, handle: Any, module: _Loaded) -> None:
+        self.name, self.symbol, self.handle, self._module = name, symbol, handle, module
         answers = (driver.cuFuncGetParamInfo(handle, index) for index in itertools.count())
         self.sizes = [size for _, _, size in itertools.takewhile(lambda a: not a[0], answers)]
         self.arguments = ctypes.create_string_buffer(max(1, sum(self.sizes)))

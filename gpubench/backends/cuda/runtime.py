@@ -3,25 +3,25 @@
 import math
 import pickle
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from functools import cached_property, partial
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
 
 from gpubench.backends import build_cache
-from gpubench.backends.base import Build, Resources, Runtime, Shape, Timeline
+from gpubench.backends.base import AFTER_SYNC, Build, Resources, Runtime, Shape, Timeline
+from gpubench.backends.cuda import cupti
 from gpubench.backends.cuda.driver import Function, Memory, Module, checked, dynamic_local_memory
 from gpubench.backends.cuda.nvrtc import compile_cubin
-from gpubench.backends.cuda.streams import GRAPH_NAME, Gate, Graph, GraphReplay, Queue, Streams
+from gpubench.backends.cuda.streams import Gate, GraphReplay, Queue, Streams
 from gpubench.core.device import Device
 from gpubench.core.errors import GpubenchError, PointError, Status
 from gpubench.core.program import kernel_source
 from gpubench.core.units import over_limit
 
-# A pair of events adds about 3 us, which a replay spreads over this long, or this many solves.
-# Where launches take longer than this on average, events are as good.
+# A replay's graph takes about this long, or holds this many solves or launches.
 REPLAY_SECONDS = 2e-3
 MOST_REPLAYED = 100
 MOST_GRAPH_NODES = 4096
@@ -29,6 +29,8 @@ MOST_GRAPH_NODES = 4096
 
 class CudaRuntime(Runtime):
     """The context is made when first needed, which compiling does not."""
+
+    timer = AFTER_SYNC
 
     def __init__(self, device: Device, handle: Any, *, timed: bool = True) -> None:
         self.device = device
@@ -47,13 +49,24 @@ class CudaRuntime(Runtime):
 
     @cached_property
     def _queue(self) -> Queue:
-        return Queue(self._streams, self._gate if self._timed else None)
+        return Queue(self._streams, None, self._gate if self._timed else None)
+
+    def calibrate(self, launch: Callable[[], Any]) -> None:
+        """Use CUPTI if it times a launch. It may start and yet record nothing."""
+        queue = self._queue
+        queue.trace = trace = cupti.start_trace(cupti.KERNEL)
+        launch()
+        if trace and not queue.collect().fault(math.inf):
+            self.timer, self.resolution = cupti.TIMER, cupti.RESOLUTION
+        elif trace:
+            trace.switch(False)
+            queue.trace = None
+        queue.collect()
 
     def _in_order(self) -> Any:
-        """The stream, once every launch so far is in it."""
+        """The stream of the launches, for what must come between them."""
         if self._queue.is_in_block:
             raise GpubenchError("Buffers cannot be read or written in together() or graph().")
-        self._queue.send()
         return self._streams.main
 
     def build(self, build: Build, binary: bytes | None = None) -> Module:
@@ -116,18 +129,15 @@ class CudaRuntime(Runtime):
         return self._queue.graph()
 
     def replay(self, queue: Callable[[], Any], timeline: Timeline) -> GraphReplay | None:
-        launches = timeline.launches.total()
-        room = MOST_GRAPH_NODES // launches
-        if not room or timeline.time > REPLAY_SECONDS * launches or GRAPH_NAME in timeline.launches:
+        if not (room := MOST_GRAPH_NODES // timeline.launches.total()):
             return None
         batch = min(MOST_REPLAYED, room, math.ceil(REPLAY_SECONDS / max(timeline.time, 1e-9)))
-        return GraphReplay(self._queue.record(queue), batch, self._streams, self._gate)
+        with self._queue.recording() as groups:
+            queue()
+        return GraphReplay(groups, batch, self._streams, self._gate)
 
-    def prerecorded(self, queue: Callable[[], Any]) -> Callable[[], Any] | None:
-        groups = self._queue.record(queue)
-        if sum(map(len, groups)) > MOST_GRAPH_NODES:
-            return None
-        return partial(self._queue.add_graph, Graph(groups, self._streams))
+    def untimed(self) -> AbstractContextManager[None]:
+        return self._queue.trace.paused() if self._queue.trace else nullcontext()
 
     def resources(self, module: Module, name: str, build: Build) -> Resources:
         return self._function(module, name).resources()
