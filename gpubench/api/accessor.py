@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
-from gpubench.results import comparison, launches, layout, ranking, tables
+from gpubench.results import comparison, launches, layout, ranking, tables, triton_configs
 
 if TYPE_CHECKING:
     from gpubench.plot.accessor import Plots
@@ -103,6 +103,22 @@ class Accessor:
             'tuned'
         """
         return ranking.best(self._ds, by, metric)
+
+    def triton_configs(
+        self, by: str | Sequence[str] | None = None, *, metric: str | None = None
+    ) -> dict[Any, Any]:
+        """The best `ok` configuration for each problem, as a dict of `triton.Config`.
+
+        by: a label or a list of them, whose values are the keys. By default the problem's
+            parameters: the value of a single one, or else a tuple.
+        metric: what to rank by, as for `best`.
+
+        Example:
+            >>> winners = gb.recorded("h100_triton_matmul").gb.triton_configs()
+            >>> sorted(winners[4096].kwargs)
+            ['BLOCK_K', 'BLOCK_M', 'BLOCK_N']
+        """
+        return triton_configs.triton_configs(self._ds, by, metric)
 
     def pareto(self, metrics: Sequence[str] | None = None) -> xr.Dataset:
         """The Pareto front: the trials that no other of their problem beats in both metrics.

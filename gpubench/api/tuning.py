@@ -135,7 +135,14 @@ def start_tuning(
         return launch(Replay(what, space, method), None, None, progress or False)
     protocol, executor = checked_protocol(protocol), executor_for(executor)
     request = read_request(
-        what, params, device, inputs, recall=False, executor=executor, protocol=protocol
+        what,
+        params,
+        device,
+        inputs,
+        recall=False,
+        is_search=True,
+        executor=executor,
+        protocol=protocol,
     )
     apps = [entry.workload for entry in request.entries]
     chosen = chosen_metrics(metrics, apps, request.devices)

@@ -20,6 +20,7 @@ from gpubench.engine.environment import CLIENTS_PREFIXES
 from gpubench.engine.executor import Lost, Unfit
 from gpubench.engine.supervisor import Unusable
 from gpubench.measure.runner import Task
+from gpubench.workloads import pickling
 from gpubench.workloads.base import SAME_FILES, Point, Workload
 
 POLL_SECONDS = 0.1
@@ -70,7 +71,7 @@ class Connection:
 
     def call(self, method: str, *arguments: Any, pickled: Any = None) -> Any:
         """A method of its `Service`. Each task is asked for one result, so none counts twice."""
-        request = cloudpickle.dumps((method, arguments))
+        request = pickling.dumps((method, arguments))
         future = self._submit(service.serve, request, *([] if pickled is None else [pickled]))
         try:
             kind, content = cloudpickle.loads(self._await(future.result))

@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from gpubench.core import triton_objects
 from gpubench.core.program import BUNDLED
 
 INSTALLED = (
@@ -139,6 +140,8 @@ def _parts(value: Any) -> Iterator[Any]:
         yield value.fget
     elif isinstance(value, functools.cached_property):
         yield value.func
+    elif triton_objects.is_kernel(value):
+        yield triton_objects.identity(value)
     elif hasattr(value, "__wrapped__"):
         yield value.__wrapped__
         if (module := sys.modules.get(type(value).__module__)) and _is_own(module):

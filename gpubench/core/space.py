@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpubench.core import enumeration
+from gpubench.core import enumeration, triton_objects
 from gpubench.core.enumeration import Constraint, Filter, describe_values
 from gpubench.core.errors import GpubenchError, unknown
 
@@ -28,6 +28,7 @@ class Space:
     They are listed when first needed.
 
     params: each parameter's values. Lists, ranges and 1-D arrays are swept; anything else is fixed.
+        Or a list of `triton.Config`, or a kernel under `triton.autotune`, for just those points.
     constraints: functions that get the parameters they name, and say whether a point is valid.
         Each sees only the points that those before it let through.
 
@@ -45,9 +46,10 @@ class Space:
         (3, 2, 3)
     """
 
-    def __init__(
-        self, params: Mapping[str, Any], constraints: Sequence[Callable[..., Any]] = ()
-    ) -> None:
+    def __init__(self, params: Any, constraints: Sequence[Callable[..., Any]] = ()) -> None:
+        if triton_objects.configs_in(params):
+            vars(self).update(vars(Space.from_points(params).where(*constraints)))
+            return
         if not isinstance(params, Mapping):
             raise GpubenchError(
                 f"The parameters are {reprlib.repr(params)}, not a dict. Write them like "
@@ -74,13 +76,14 @@ class Space:
     def from_points(cls, frame: Any) -> "Space":
         """The space of just these points, in their order and without repeats.
 
-        frame: a DataFrame or a list of dicts. A column with a single value is a fixed parameter.
+        frame: a DataFrame, or a list of dicts or of `triton.Config`. A column with a single value
+            is a fixed parameter.
 
         Example:
             >>> list(gb.Space.from_points([{"WG": 64, "WPT": 4}, {"WG": 256, "WPT": 1}]))
             [{'WG': 64, 'WPT': 4}, {'WG': 256, 'WPT': 1}]
         """
-        values, columns = _read_columns(frame)
+        values, columns = _read_columns(triton_objects.points_of(frame) or frame)
         space = cls({name: list(each) for name, each in values.items()})
         space._swept = tuple(name for name, each in values.items() if len(each) > 1)
         codes = np.array(columns, dtype=enumeration.code_type(space._columns)).T
@@ -332,6 +335,12 @@ class Space:
             codes.get(_identity(point[name])) if name in point else 0
             for name, codes in self._positions.items()
         ]
+
+
+def with_points(space: Space, points: Sequence[Mapping[str, Any]]) -> Space:
+    """The space of other points, in which what was swept over a single value still is."""
+    listed = Space.from_points(points)
+    return listed._but(_swept=tuple(n for n in listed.values if n in (*space.swept, *listed.swept)))
 
 
 def _is_swept(given: Any) -> bool:

@@ -85,6 +85,7 @@ class ObservingSupervisor(Supervisor):
     def _for_observed_worker(self, point: Point, task: Task) -> Task:
         build, compilers = task.build, self._compilers
         if not point.workload.needs_driver:
+            self._await_builds(point)
             return task
         if (
             compilers

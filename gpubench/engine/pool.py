@@ -30,6 +30,7 @@ from gpubench.engine.environment import DEFAULT_SETTINGS, WorkerSettings, inheri
 from gpubench.engine.locks import not_for_children
 from gpubench.measure import processes
 from gpubench.measure.link import LAYOUT, Phase, PhaseClock
+from gpubench.workloads import pickling
 
 WORKER_MODULE = "gpubench.engine.worker"
 TRACER = str(Path(__file__).with_name("tracer.py"))
@@ -162,7 +163,7 @@ class Worker:
 
         A worker that is stopped, late, dead or no longer to be trusted is closed.
         """
-        request, cache = cloudpickle.dumps((method, arguments)), cache or SharedCache()
+        request, cache = pickling.dumps((method, arguments)), cache or SharedCache()
         self._output = b""
         self._clock.enter(Phase.START)
         try:

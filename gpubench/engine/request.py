@@ -125,6 +125,7 @@ def read_request(
     inputs: Any,
     *,
     recall: bool = True,
+    is_search: bool = False,
     executor: Executor | None = None,
     protocol: Protocol | None = None,
 ) -> Request:
@@ -135,11 +136,12 @@ def read_request(
     if isinstance(what, Mapping | list | tuple) and not what:
         raise GpubenchError("There is nothing to run: give at least one workload.")
     if isinstance(what, Mapping):
-        entries, dimensions = _variants(what, params, inputs), ["variant"]
+        entries, dimensions = _variants(what, params, inputs, is_search), ["variant"]
     else:
         listed = what if isinstance(what, list | tuple) else [what]
         found, space = [each for item in listed for each in _named(item)], _as_space(params)
-        entries = [_entry(each.bind(space.values, inputs), space) for each in found]
+        spaces = [(each, each.space_for(space, is_search=is_search)) for each in found]
+        entries = [_entry(each.bind(own.values, inputs), own) for each, own in spaces]
         is_dwarf = isinstance(what, str) and found[0].name != what
         dimensions = ["app"] if listed is what or is_dwarf else []
         _refuse_repeats("application", [entry.labels["app"] for entry in entries])
@@ -192,12 +194,14 @@ def _as_space(params: Any) -> Space:
     return params if isinstance(params, Space) else Space({} if params is None else params)
 
 
-def _variants(what: Mapping[Any, Any], params: Any, inputs: Any) -> list[Entry]:
+def _variants(what: Mapping[Any, Any], params: Any, inputs: Any, is_search: bool) -> list[Entry]:
     chosen = params.get("variant") if isinstance(params, Mapping) else None
     if isinstance(chosen, str) and chosen in what:  # as `best` names a winner
         variants = [_variant(name, _overridden(each, params), None) for name, each in what.items()]
     else:
         chosen, variants = None, [_variant(name, each, params) for name, each in what.items()]
+    for each in variants:
+        each.space = each.what.space_for(each.space, is_search=is_search)
     bind_variants(variants, inputs)  # all of them, since one may use another's inputs
     variants = [variant for variant in variants if chosen in (None, variant.label)]
     entries = (_entry(each.bound, each.space) for each in variants)

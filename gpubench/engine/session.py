@@ -392,7 +392,7 @@ class Session:
                 return True
         except PointError:
             return False
-        if point.workload.needs_driver:
+        if point.workload.needs_driver or point.workload.compiles_when_called:
             self._waiting_for(
                 self._supervisor.compile_ahead, self.device.placed(point), task, cards
             )

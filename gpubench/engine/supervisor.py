@@ -18,6 +18,7 @@ from gpubench.backends.base import Build
 from gpubench.core.cores import first_cores, usable_cores
 from gpubench.core.device import Device
 from gpubench.core.errors import Cancelled, Killed, PointError, Status
+from gpubench.core.parameters import to_json
 from gpubench.core.protocol import Protocol
 from gpubench.core.record import Record
 from gpubench.engine import limits, pool
@@ -44,6 +45,11 @@ SHARE_OF_MEMORY = 0.2
 # With a GPU, the supervisor and the measuring worker need a core each meanwhile.
 CORES_LEFT_FREE = {"gpu": 2}
 
+# A function is asked what this many points will compile, so that the compilers start soon.
+ASKED_AT_ONCE = 16
+
+# What a driver is to compile, or a function that compiles into a library's own cache.
+Buildable = Build | Callable[[], None]
 Prebuilt = tuple[bytes | None, float]
 
 
@@ -90,9 +96,15 @@ class Supervisor:
         self._folder: TemporaryFolder | None = None
         self._compilers: Compilers | None = None
         self._last_ahead: Build | None = None
+        self._cards = 1
+        # For workloads that compile when called: the points to come, and what some will compile.
+        self._unasked: dict[tuple[str, str], tuple[Point, Task]] = {}
+        self._builds: dict[tuple[str, str], list[Buildable]] = {}
 
     def measure(self, point: Point, task: Task) -> tuple[Record, bool]:
         try:
+            self._ask_for_builds(point, task)
+            self._await_builds(point)
             record = self.request("measure", point, task)
         except Unusable:
             raise
@@ -220,25 +232,68 @@ class Supervisor:
 
     def compile_ahead(self, point: Point, task: Task, cards: int) -> None:
         if self._compilers and self._compilers.device != point.device:
-            self.stop_compiling()
+            self._close_compilers()
+        self._cards = cards
+        if point.workload.compiles_when_called:
+            if _key_of(point) not in self._builds:
+                self._unasked[_key_of(point)] = point, task
+            return
         if self._last_ahead is None:
             # The measuring worker does the first build. It opens the device now, since drivers
             # make contexts one at a time and it would queue behind all the compilers.
             with contextlib.suppress(PointError), alone_on(point.device, self._stop):
                 self._worker_for(point, task.protocol)
         elif self._last_ahead != task.build and point.device not in self._unusable:
-            if self._compilers is None:
-                self._compilers = Compilers(point.device, _compiler_count(point.device, cards))
-            self._compilers.submit(task.build, task.protocol.build_timeout)
+            self._submit(task.build, point, task)
         self._last_ahead = task.build
 
+    def _submit(self, build: Buildable, point: Point, task: Task) -> None:
+        if self._compilers is None:
+            self._compilers = Compilers(point.device, _compiler_count(point.device, self._cards))
+        self._compilers.submit(build, task.protocol.build_timeout)
+
+    def _ask_for_builds(self, point: Point, task: Task) -> None:
+        """Have the worker say what the points that share this one's inputs will compile.
+
+        Only a call can show that, since it depends on the arguments' types and alignments.
+        """
+        self._unasked.pop(_key_of(point), None)
+        try:
+            if not self._unasked or self.request("builds", point, task, []) is None:
+                return
+            inputs = _inputs_of(point)
+            alike = [pair for pair in self._unasked.values() if _inputs_of(pair[0]) == inputs]
+            for start in range(0, len(alike), ASKED_AT_ONCE):
+                points, tasks = zip(*alike[start : start + ASKED_AT_ONCE], strict=True)
+                found = self.request("builds", point, task, tasks) or [[]] * len(tasks)
+                for each, builds in zip(points, found, strict=True):
+                    del self._unasked[_key_of(each)]
+                    self._builds[_key_of(each)] = builds
+                    for build in builds:
+                        self._submit(build, each, task)
+        except PointError:  # each point then compiles for itself, and the culprit fails alone
+            self._unasked.clear()
+
+    def _await_builds(self, point: Point) -> None:
+        for build in self._builds.pop(_key_of(point), ()):
+            assert self._compilers is not None
+            self._compilers.withdraw(build)
+            self._compilers.take(build, self._stop)
+
     def stop_compiling(self) -> None:
+        """A library's compilers take seconds to start and hold no device, so idle ones stay."""
+        self._unasked, self._builds, self._last_ahead = {}, {}, None
+        if self._compilers and not self._compilers.are_harmless:
+            self._close_compilers()
+
+    def _close_compilers(self) -> None:
         compilers, self._compilers, self._last_ahead = self._compilers, None, None
+        self._unasked, self._builds = {}, {}
         if compilers:
             compilers.close()
 
     def release(self) -> None:
-        self.stop_compiling()
+        self._close_compilers()
         self._release_worker()
 
     def close(self) -> None:
@@ -248,6 +303,15 @@ class Supervisor:
             pool.close_all(owner=self)
             if self._folder:
                 self._folder.close()
+
+
+def _key_of(point: Point) -> tuple[str, str]:
+    return point.workload.token, to_json(point.config)
+
+
+def _inputs_of(point: Point) -> tuple[Any, ...]:
+    workload, config = point.workload, point.config
+    return workload.token, point.device, to_json(workload.data_parameters(config))
 
 
 def _compiler_count(device: Device, cards: int) -> int:
@@ -268,13 +332,27 @@ class Compilers:
         self.device = device
         self._stop = threading.Event()
         self._threads = ThreadPoolExecutor(count, thread_name_prefix="gpubench compiler")
-        self._builds: dict[Build, Future[Prebuilt | None]] = {}
+        self._builds: dict[Buildable, Future[Prebuilt | None]] = {}
+        self._hold_the_device = False
 
-    def submit(self, build: Build, timeout: float) -> None:
+    @property
+    def are_harmless(self) -> bool:
+        """Whether they use neither cores nor the device."""
+        return not self._hold_the_device and all(each.done() for each in self._builds.values())
+
+    def submit(self, build: Buildable, timeout: float) -> None:
+        self._hold_the_device |= not callable(build)
         if build not in self._builds:
             self._builds[build] = self._threads.submit(self._build, build, timeout)
 
-    def take(self, build: Build, stop: threading.Event, *, keep: bool = False) -> Prebuilt | None:
+    def withdraw(self, build: Buildable) -> None:
+        """Drop a build that has not begun: a GPU's worker would only wait behind the others."""
+        if self.device.kind == "gpu" and build in self._builds and self._builds[build].cancel():
+            del self._builds[build]
+
+    def take(
+        self, build: Buildable, stop: threading.Event, *, keep: bool = False
+    ) -> Prebuilt | None:
         """A submitted build's binary and seconds, or its failure; None if it is yet to be built."""
         future = self._builds.get(build) if keep else self._builds.pop(build, None)
         if future is None:
@@ -286,7 +364,7 @@ class Compilers:
                 raise Cancelled
         return future.result()
 
-    def _build(self, build: Build, timeout: float) -> Prebuilt | None:
+    def _build(self, build: Buildable, timeout: float) -> Prebuilt | None:
         deadlines, stop = pool.START_DEADLINE | {Phase.BUILD: timeout}, self._stop
         with sharing_the_cores(stop):
             worker = pool.take(self.device, owner=self) or Worker(device=self.device)

@@ -148,8 +148,16 @@ class Requests:
         self._link.enter(Phase.HOST)
         return inputs_identity(self._workload(token), task.config, task.protocol.seed)
 
-    def build(self, device: Device, build: Build) -> tuple[bytes | None, float]:
-        """Compile for another worker, which gets the binary or finds it in the driver's cache."""
+    def builds(self, token: str, _: Task, tasks: list[Task]) -> Any:
+        return self._workloads[token].builds(self._context, tasks)
+
+    def build(
+        self, device: Device, build: Build | Callable[[], None]
+    ) -> tuple[bytes | None, float] | None:
+        """Compile for another worker, which gets the binary or finds it in the compiler's cache."""
+        if callable(build):
+            self._link.enter(Phase.BUILD)
+            return build()
         self._compiler = self._compiler or open_device(device)
         self._link.enter(Phase.BUILD)
         started = time.perf_counter()

@@ -15,7 +15,7 @@ from gpubench.core.errors import Status
 from gpubench.core.metric import STANDARD_METRICS, UNDECLARED, Metric, Probed, printed_metric, takes
 from gpubench.core.parameters import NOT_APPLICABLE, evaluate, named
 from gpubench.core.protocol import Protocol
-from gpubench.core.record import DEVICE_ID, DRIVER, Record
+from gpubench.core.record import DEVICE_ID, DRIVER, TRITON_PARAMETERS, Record
 from gpubench.core.version import __version__
 from gpubench.results import schema
 from gpubench.results.ceilings import impossible_rate
@@ -257,7 +257,9 @@ def _by_kernel(
 
 def _notes(records: Sequence[Record], metrics: Sequence[Probed]) -> dict[str, Any]:
     variables = {}
-    for name, meaning in {n: m for metric in metrics for n, m in metric.notes.items()}.items():
+    meanings = {TRITON_PARAMETERS: "the parameters that belong in a triton.Config"}
+    meanings |= {name: meaning for metric in metrics for name, meaning in metric.notes.items()}
+    for name, meaning in meanings.items():
         notes = [record.readings.notes.get(name) for record in records]
         if any(isinstance(note, str) for note in notes):
             values = np.array([note or "" for note in notes], object)

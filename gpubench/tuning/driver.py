@@ -164,7 +164,7 @@ class Driver:
         self.costs: dict[int, Cost] = {}
         self.outcome: Outcome | None = None
         self.message = ""
-        self._points = len(space)
+        self.points = len(space)
         self._proposals: list[tuple[int, bool]] = []
         self._asked: set[int] = set()
         self._untold: deque[int] = deque()
@@ -179,7 +179,7 @@ class Driver:
         self._blend = _Blend(rng) if objectives == 2 else None
         # Time may run out long before the space does, so the strategy must not count on all of it.
         planned = self.total if budget.seconds is None else max(1, min(self.total, len(space) - 1))
-        if self._points:
+        if self.points:
             self.strategy.begin(space, planned, rng)
 
     @property
@@ -202,7 +202,7 @@ class Driver:
     @property
     def left(self) -> int:
         """The most points that it may yet hand out."""
-        return 0 if self.outcome else min(self.total, self._points) - len(self._asked)
+        return 0 if self.outcome else min(self.total, self.points) - len(self._asked)
 
     @property
     def log(self) -> list[Step]:
@@ -253,8 +253,8 @@ class Driver:
         return self
 
     def _ends(self) -> bool:
-        if len(self._asked) == self._points:
-            self._end(Outcome.COVERED, f"All {self._points:,} points were tried.")
+        if len(self._asked) == self.points:
+            self._end(Outcome.COVERED, f"All {self.points:,} points were tried.")
         elif len(self._asked) == self.total:
             self._end(Outcome.BUDGET, f"The budget of {self.total:,} evaluations was spent.")
         elif self._asked and self.expired:
@@ -278,11 +278,11 @@ class Driver:
             self._end(Outcome.FINISHED, "The strategy had no more points to try.")
             return False
         whole = isinstance(index, numbers.Integral) and not isinstance(index, bool)
-        if not whole or not 0 <= index < self._points:
+        if not whole or not 0 <= index < self.points:
             self._end(
                 Outcome.OUT_OF_RANGE,
                 f"The strategy proposed {index!r}, which is no point of the space. "
-                f"Make `ask` return an index from 0 to {self._points - 1}, or None.",
+                f"Make `ask` return an index from 0 to {self.points - 1}, or None.",
             )
             return False
         index = int(index)

@@ -87,6 +87,7 @@ class Screening:
 
     def _work_through(self, waiting: deque[_Asked], session: Session) -> None:
         measured = 0
+        self._compile_all(session)
         while not self._is_out_of_time:
             # A CPU builds a batch and then times it; a GPU is timed while its builds go on.
             if self._device.kind == "gpu" or not waiting:
@@ -99,6 +100,19 @@ class Screening:
             self._evaluator.report()
         if self._is_out_of_time or self._driver.outcome:
             session.stop_compiling()
+
+    def _compile_all(self, session: Session) -> None:
+        """A library takes about a second for a build, so a small space is built unasked.
+
+        A strategy that learns looks only a point or two ahead, which would leave the cores idle.
+        """
+        driver, cards = self._driver, self._evaluator.scheduler.cards_beside(session.device)
+        is_slow = self._device.kind == "gpu" and self._point_at(0).workload.compiles_when_called
+        is_small = driver.lookahead < driver.points <= BUILDS_AHEAD["gpu"]
+        if is_slow and is_small and not session.device.is_shared:
+            protocol = self._protocol(is_first=False)
+            for index in range(driver.points):
+                session.compile_ahead(self._point_at(index), protocol, self._is_brief, cards)
 
     def _share(self, session: Session, measured: int) -> int:
         """How many points a device may hold. Few at first and at the end, so that none is idle."""

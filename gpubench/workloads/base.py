@@ -40,6 +40,7 @@ from gpubench.core.parameters import (
 from gpubench.core.program import Program
 from gpubench.core.protocol import Protocol
 from gpubench.core.saved_parameters import to_saved
+from gpubench.core.space import Space
 from gpubench.measure.link import Link
 from gpubench.measure.runner import Runner, Task
 from gpubench.measure.verification import Inputs, Outputs
@@ -147,6 +148,8 @@ class Workload:
     is_seeded = False
     # Whether only a call can show if it uses a GPU, which then settles `device="auto"`.
     needs_trial = False
+    # Whether a library may compile for it as it runs, so that `builds` is worth asking.
+    compiles_when_called = False
 
     declared: Sequence[Parameter] = ()
     parameters: dict[str, Parameter]
@@ -165,6 +168,10 @@ class Workload:
         _run_in_the_checkout(cls)
 
     # Binding
+
+    def space_for(self, space: Space, *, is_search: bool) -> Space:
+        """The space that a request means, where that depends on the workload."""
+        return space
 
     def bind(
         self,
@@ -458,6 +465,15 @@ class Workload:
     def uses_card(self, context: "WorkerContext", task: Task) -> bool:
         """If it `needs_trial`: try it, and see whether it works on the GPU that it is shown."""
         raise NotImplementedError
+
+    def builds(
+        self, context: "WorkerContext", tasks: Sequence[Task]
+    ) -> list[list[Callable[[], None]]] | None:
+        """What each task would compile as it runs, as functions that do it in any process.
+
+        None until a point has been seen to compile.
+        """
+        return None
 
     def solve_once(self, task: Task, device: Device, like: Device | None) -> None:
         """Do one solve and nothing else, in a process that a profiler or a simulator watches.

@@ -15,8 +15,9 @@ from dataclasses import KW_ONLY, dataclass, field
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
-from gpubench.backends.base import Build
+from gpubench.backends.base import Build, Resources
 from gpubench.backends.cuda import card_in_use
+from gpubench.core import triton_objects
 from gpubench.core.buffers import initial_values, is_array, is_on_gpu, on_host
 from gpubench.core.device import Device
 from gpubench.core.errors import GpubenchError, PointError, Status, blamed_on, unknown
@@ -25,11 +26,12 @@ from gpubench.core.parameters import Config, arguments_of, describe, named
 from gpubench.core.program import Program
 from gpubench.core.protocol import Protocol
 from gpubench.core.record import Record
+from gpubench.core.space import Space
 from gpubench.measure.link import Link, NoLink, Phase
 from gpubench.measure.poison import POISONS
 from gpubench.measure.runner import Invocation, Meter, Runner, Task, Timing, averaged
 from gpubench.measure.verification import Inputs, Outputs
-from gpubench.workloads import single_solve
+from gpubench.workloads import single_solve, triton_space
 from gpubench.workloads.base import (
     COUNTS,
     TOLERANCES,
@@ -53,6 +55,7 @@ from gpubench.workloads.function_timers import (
 )
 from gpubench.workloads.mentions import Mentions, is_installed
 from gpubench.workloads.problem import Problem
+from gpubench.workloads.triton_launches import Launches, TritonUse
 from gpubench.workloads.varied_inputs import refuse_kept_answers
 
 NEEDS_CUDA = "an NVIDIA GPU and `pip install 'gpubench-lab[cuda]'`"
@@ -113,8 +116,14 @@ class Function(HostWorkload):
         _reference_takes: ClassVar[list[str]]
         _mentions: ClassVar[Mentions]
         _text: ClassVar[str]
+        _triton: ClassVar[TritonUse]
 
     def __post_init__(self) -> None:
+        if triton_objects.is_kernel(self.fn):
+            raise GpubenchError(
+                "A Triton kernel needs a grid. Pass a function that launches it, as in "
+                "gb.Function(lambda x, y: kernel[grid](x, y, x.numel()), setup=...)."
+            )
         if not callable(self.fn):
             raise GpubenchError(
                 f"fn is a {type(self.fn).__name__}, which cannot be called. Pass the function "
@@ -132,6 +141,11 @@ class Function(HostWorkload):
             name = getattr(getattr(self.fn, "func", self.fn), "__name__", type(self.fn).__name__)
             object.__setattr__(self, "name", "function" if name == "<lambda>" else name)
 
+    def space_for(self, space: Space, *, is_search: bool) -> Space:
+        space = triton_space.with_configs_unpacked(space, self.fn)
+        problem = self.problem or argument_names(self.setup)
+        return triton_space.with_own_configs(space, self.fn, problem) if is_search else space
+
     def _bind(self, names: list[str]) -> None:
         setup_takes = named(self.setup, names) if self.setup else ()
         # With no setup there are no arguments, so whatever the reference takes is a parameter.
@@ -139,13 +153,17 @@ class Function(HostWorkload):
         self._declare(names, [*setup_takes, *(name for name in asked if name in names)])
         setup = (self.shared and self.shared.convert) or self.setup
         mentions = Mentions.of([self.fn, setup, self.sync])
+        kernels = triton_space.kernels_of(self.fn)
+        sources = [_source(setup), *triton_space.source_of(kernels), _source(self.fn)]
         self.assign(
+            compiles_when_called="triton" in sys.modules,
+            _triton=TritonUse.of(self.fn, kernels, self._tuning),
             uses_gpu=self.sync == "cuda",
             needs_trial=self.sync != "cuda" and not self.scales,
             _setup_takes=setup_takes,
             _reference_takes=reference_parameters(self.reference, self._declared_problem),
             _mentions=mentions,
-            _text="\n".join(filter(None, map(_source, [setup, self.fn]))),
+            _text="\n".join(filter(None, sources)),
         )
         self._named_by_counts()  # their arguments are checked now
         if self.setup is None:
@@ -154,6 +172,10 @@ class Function(HostWorkload):
     @property
     def _declared_problem(self) -> list[str]:
         return [each.name for each in self.declared if not each.tuning]
+
+    @property
+    def _tuning(self) -> list[str]:
+        return [each.name for each in self.declared if each.tuning and each.name != "threads"]
 
     def _named_parameters(self) -> tuple[list[str], list[str]]:
         others = argument_names(*(getattr(self, name) for name in (*COUNTS, *TOLERANCES)))
@@ -169,7 +191,9 @@ class Function(HostWorkload):
         """The parameters that the function names, beyond the arguments that it has."""
         by_order, by_name = split(inputs)
         function, filled = self.fn, len(by_order)
-        tuning = [p.name for p in self.declared if p.tuning and p.name != "threads"]
+        unfilled = [name for name in required_names(function, filled) if name not in by_name]
+        config = triton_space.offered(config, function, unfilled, self._tuning)
+        tuning = [name for name in self._tuning if name in config]
         # `n` in setup is a size, and must not become the order of np.diff(a, n=1).
         optional = config.keys() - set(self._declared_problem if is_installed(function) else ())
         names: list[str] = []
@@ -199,7 +223,7 @@ class Function(HostWorkload):
         if any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
             return found
         used = [*self._setup_takes, *self._reference_takes, *(each.name for each in arguments)]
-        used += [*required_names(self.reference), *self._named_by_counts()]
+        used += [*required_names(self.reference), *self._named_by_counts(), *self._triton.expected]
         return [*self._unused(used, "no function"), *found]
 
     def objection(self, config: Config, device: Device) -> str | None:
@@ -290,6 +314,17 @@ class Function(HostWorkload):
                 return True
             raise
 
+    def builds(self, context: WorkerContext, tasks: Sequence[Task]) -> list[Any] | None:
+        if not (self._triton.depth and tasks):
+            return [] if self._triton.depth else None
+        arguments = context.problem(FunctionProblem, self, tasks[0]).arguments
+        function = self
+        if self._triton.depth > 1:  # it could keep what it makes of a launch that did nothing
+            function = cast(Function, Workload.unpickle(self.pickled))
+            function.assign(_triton=self._triton)
+        link, device = context.link, context.device
+        return [FunctionRunner(link, device, task, function, arguments).builds() for task in tasks]
+
     def solve_once(self, task: Task, device: Device, like: Device | None) -> None:
         """Where a profiler heeds marks, an unmarked call first loads libraries and warms caches."""
         with blamed_on("Making the inputs"):
@@ -343,12 +378,13 @@ class FunctionRunner(Runner):
         self.can_check = bool(problem and (problem.expected_names or arguments.has_outs))
         with blamed_on("Passing the parameters"):
             self._keywords = function.keywords(arguments.values, task.config)
+        self._launches = Launches(link, function._triton, task.config, list(self._keywords))
         by_order = (a.name for a in arguments_of(function.fn) if a.kind is a.POSITIONAL_ONLY)
         self._trailing = [self._keywords.pop(name) for name in by_order if name in self._keywords]
 
     def verify(self) -> None:
         """The first call may compile or load libraries, so it is never a sample."""
-        self._verified(POISONS[0])
+        self._launches.settled(lambda: self._verified(POISONS[0]))
 
     def _verified(self, poison: int, *, for_the_user: bool = False) -> Outputs:
         self._poison(poison)
@@ -419,7 +455,8 @@ class FunctionRunner(Runner):
         if self.task.screening:
             self._refuse_late_changes()
         self._arguments.restore()
-        refuse_kept_answers(self, self._problem, median, self._first_seconds)
+        first = self._first_seconds - self._launches.compiling
+        refuse_kept_answers(self, self._problem, median, first)
 
     def solve_on(self, inputs: Inputs | None, *, afresh: bool = False) -> tuple[float, Outputs]:
         function = self._function
@@ -472,9 +509,18 @@ class FunctionRunner(Runner):
         if threads := self._function.threads(self.task.config):
             _refuse_larger_pools(threads)
         self._problem.describe(self.task.config, record)
+        self._launches.describe(record)
+
+    def resources(self) -> Mapping[str, Resources]:
+        self._call_first()
+        return self._launches.resources() or super().resources()
+
+    def builds(self) -> list[Any]:
+        with self._blamed():
+            return self._launches.builds(self._ready())
 
     def compute(self) -> Outputs:
-        return self._verified(POISONS[0], for_the_user=True)
+        return self._launches.settled(lambda: self._verified(POISONS[0], for_the_user=True))
 
     def _call_first(self) -> None:
         """For probes: a first call may compile the function, and shows what has to be reset."""
@@ -522,7 +568,7 @@ class FunctionRunner(Runner):
         return single_solve.invocation(self._function, self.task, self.device)
 
     def call_for_a_profiler(self) -> None:
-        self._call_and_observe()
+        self._launches.settled(self._call_and_observe)
         if self._card:
             start, stop = (functools.partial(self._card.mark, on) for on in (True, False))
             self._call_under(SimpleNamespace(start=start, stop=stop))
@@ -546,9 +592,10 @@ class FunctionRunner(Runner):
             self._sync()
         by_position, by_name = split(self._arguments.values)
         self.link.enter(Phase.SOLVE)
-        return functools.partial(
+        call = functools.partial(
             self._function.fn, *by_position, *self._trailing, **by_name, **self._keywords
         )
+        return self._launches.around(call)
 
     def _wait(self, result: Any) -> None:
         if self._has_lazy_result and not self._waits_on_result:

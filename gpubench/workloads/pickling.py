@@ -10,12 +10,27 @@ from typing import Any, TypeVar
 import cloudpickle
 import numpy as np
 
+from gpubench.core import triton_objects
 from gpubench.core.fingerprint import INSTALLED
 
 T = TypeVar("T")
 
 # cloudpickle's list of modules to send by value is global.
 _registry_lock = threading.Lock()
+
+
+class Pickler(cloudpickle.Pickler):
+    def reducer_override(self, part: Any) -> Any:
+        if triton_objects.is_kernel(part):
+            return triton_objects.reduced(part)
+        return super().reducer_override(part)
+
+
+def dumps(value: Any) -> bytes:
+    """As cloudpickle's, which cannot pickle Triton's kernels."""
+    with io.BytesIO() as buffer:
+        Pickler(buffer).dump(value)
+        return buffer.getvalue()
 
 
 def for_workers(value: Any) -> bytes:
@@ -29,8 +44,8 @@ def for_workers(value: Any) -> bytes:
             if name not in already and _is_own_script(name, module):
                 cloudpickle.register_pickle_by_value(module)
                 registered.callback(cloudpickle.unregister_pickle_by_value, module)
-        return cloudpickle.dumps(value)
-    return cloudpickle.dumps(value)
+        return dumps(value)
+    return dumps(value)
 
 
 def _is_own_script(name: str, module: Any) -> bool:
@@ -44,12 +59,13 @@ def frozen_copy(value: T) -> T:
     """A copy whose functions keep their globals as they are now.
 
     Arrays are shared to save memory. Classes are too: loading one would rewrite the original.
+    Triton's kernels are launched only by workers.
     """
     shared: list[Any] = []
 
     class Writer(cloudpickle.Pickler):
         def persistent_id(self, part: Any) -> int | None:
-            if not isinstance(part, type | np.ndarray):
+            if not (isinstance(part, type | np.ndarray) or triton_objects.is_kernel(part)):
                 return None
             shared.append(part)
             return len(shared) - 1

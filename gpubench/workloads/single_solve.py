@@ -20,6 +20,7 @@ from gpubench.backends.base import list_devices
 from gpubench.core.device import Device
 from gpubench.core.errors import PointError, Status
 from gpubench.measure.runner import Invocation, Task
+from gpubench.workloads import pickling
 from gpubench.workloads.base import Workload
 
 PR_SET_PDEATHSIG = 1
@@ -43,7 +44,7 @@ def invocation(
     """
     # A file with no name leaves nothing behind when its worker is killed.
     with tempfile.TemporaryFile() as file:
-        cloudpickle.dump((workload.pickled, task, device, like), file)
+        file.write(pickling.dumps((workload.pickled, task, device, like)))
         file.flush()
         argv = [sys.executable, "-P", "-m", __name__, f"/proc/{os.getpid()}/fd/{file.fileno()}"]
         argv += [repr(timeout), str(os.getpid())] if timeout else []
