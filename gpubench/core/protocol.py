@@ -11,6 +11,9 @@ from gpubench.core.errors import GpubenchError, unknown
 
 CACHE_MODES = ("warm", "cold")
 MAX_FIXED_SAMPLES = 1_000_000
+USUAL_ROUNDS = 6
+# The fewest whose spread gives a usable interval.
+FEWEST_ROUNDS = 3
 DEFAULT_TIMEOUT = 60.0
 # The simulator reads its settings as 32-bit numbers.
 MOST_SAMPLED = 1_000_000_000
@@ -31,10 +34,12 @@ class Protocol:
     cache: "warm" leaves the device's caches as they are; "cold" evicts them before each sample.
     samples: a fixed number of samples. By default sampling goes on until `noise` is met or
         `budget` is spent.
+    rounds: how many times a sweep visits each point, with new buffers, to share out its samples.
+        By default 6, or fewer where solves are slow or `samples` are few.
     repeats: independent repetitions of the whole sweep in fresh workers, along `repeat`.
     warmup: how long to solve before the first sample.
-    noise: the target half-width of the 95% interval, as a fraction of the median.
-    budget: how long to sample one point at most; a tenth of it is always spent.
+    noise: the spread of a round's samples that is small enough, as a fraction of their median.
+    budget: how long to sample one point at most, in all its rounds.
     seed: the seed of generated inputs.
     debug: build without optimisation.
     fast_math: let the compiler relax floating-point rules.
@@ -51,6 +56,7 @@ class Protocol:
     build_timeout: float = 300.0
     cache: str = "warm"
     samples: int | None = None
+    rounds: int | None = None
     repeats: int = 1
     warmup: float = 0.05
     noise: float = 0.01
@@ -68,6 +74,7 @@ class Protocol:
             self._check_number(name, float, zero_allowed=False)
         self._check_number("warmup", float, zero_allowed=True)
         self._check_number("samples", int, zero_allowed=False)
+        self._check_number("rounds", int, zero_allowed=False)
         self._check_number("repeats", int, zero_allowed=False)
         self._check_number("seed", int, zero_allowed=True)
         for name in ("debug", "fast_math", "pin"):
@@ -79,6 +86,14 @@ class Protocol:
             raise GpubenchError(
                 f"samples={self.samples} is over the limit of {MAX_FIXED_SAMPLES:,}. Ask for fewer."
             )
+
+    @property
+    def planned_rounds(self) -> int:
+        """How many rounds share the budget, or the fixed number of samples."""
+        if self.rounds:
+            return min(self.rounds, self.samples or self.rounds)
+        count = min(USUAL_ROUNDS, self.samples // 2) if self.samples else USUAL_ROUNDS
+        return count if count >= FEWEST_ROUNDS else 1
 
     def to_json(self) -> str:
         """The text that results hold as `protocol`."""
@@ -97,7 +112,7 @@ class Protocol:
     def _check_number(self, name: str, kind: type, *, zero_allowed: bool) -> None:
         """Check a number and store it as a plain one, so that equal protocols read the same."""
         value = getattr(self, name)
-        if value is None and name in ("timeout", "samples"):
+        if value is None and name in ("timeout", "samples", "rounds"):
             return
         is_number = isinstance(value, Integral if kind is int else Real) and type(value) is not bool
         if not is_number or not math.isfinite(value) or value < 0 or not (value or zero_allowed):

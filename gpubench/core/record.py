@@ -37,12 +37,11 @@ class Estimate(NamedTuple):
 
 
 def estimate(samples: Sequence[float]) -> Estimate:
-    """Summarise positive samples, given in the order in which they were taken.
+    """Summarise positive samples of one round, given in the order in which they were taken.
 
     Neighbouring samples share the machine's state, so the textbook interval shrinks to nothing
     around a value that the next second contradicts. This one rests on the medians of consecutive
-    stretches, and is not narrowed by their number: under drift, a whole run is no more certain
-    than one stretch of it. One sample has no interval.
+    stretches. One sample has no interval.
     """
     count = len(samples)
     if count < 2:
@@ -50,9 +49,32 @@ def estimate(samples: Sequence[float]) -> Estimate:
     batches = min(count, BATCHES)
     edges = [count * batch // batches for batch in range(batches + 1)]
     medians = [statistics.median(samples[a:b]) for a, b in itertools.pairwise(edges)]
-    factor = math.exp(T_QUANTILES[batches] * float(np.log(medians).std(ddof=1)))
-    median = statistics.median(samples)
-    return Estimate(median, min(median / factor, *medians), max(median * factor, *medians))
+    return around(statistics.median(samples), medians)
+
+
+def around(median: float, parts: Sequence[float]) -> Estimate:
+    """The interval of a median, from those of two or more parts of its samples.
+
+    It is not narrowed by their number: under drift, a whole run is no more certain than one part.
+    """
+    factor = math.exp(T_QUANTILES[min(len(parts), BATCHES)] * float(np.log(parts).std(ddof=1)))
+    return Estimate(median, min(median / factor, *parts), max(median * factor, *parts))
+
+
+class Round(NamedTuple):
+    """One visit to a point.
+
+    samples, median, fastest: how many it took, and what they were.
+    seconds, took: how long sampling took, and how long the whole visit did.
+    moment: when it ended, in seconds since 1970.
+    """
+
+    samples: int
+    median: float
+    fastest: float
+    seconds: float
+    took: float = math.nan
+    moment: float = math.nan
 
 
 @dataclass
@@ -88,23 +110,6 @@ class Readings:
         return [name for name in names if math.isnan(self.values.get(name, math.nan))]
 
 
-def pooled_readings(rounds: Sequence[Readings]) -> Readings:
-    """The median of each value, and a flag if any round raised it."""
-    pooled = Readings()
-    for each in rounds:
-        pooled |= each
-    for name in pooled.values:
-        pooled.values[name] = statistics.median(r.values[name] for r in rounds if name in r.values)
-    for name, kernels in pooled.by_kernel.items():
-        found = [each.by_kernel[name] for each in rounds if name in each.by_kernel]
-        pooled.by_kernel[name] = {
-            kernel: statistics.median(each[kernel] for each in found if kernel in each)
-            for kernel in kernels
-        }
-    pooled.notes |= {n: True for each in rounds for n, note in each.notes.items() if note is True}
-    return pooled
-
-
 @dataclass(kw_only=True)
 class Record:
     """The outcome of one point. Times are in seconds; what was not measured is NaN."""
@@ -117,6 +122,7 @@ class Record:
     span_time: Estimate = field(default_factory=Estimate)
     wall_time: Estimate = field(default_factory=Estimate)
     samples: Sequence[float] = ()
+    rounds: Sequence[Round] = ()
     kernel_time: Mapping[str, float] = field(default_factory=dict)
     launches: Mapping[str, float] = field(default_factory=dict)
     build_time: float = math.nan
@@ -144,3 +150,5 @@ class Record:
     dependencies: str = ""
     observed_status: str = ""
     output_digests: Mapping[str, str] = field(default_factory=dict)
+    # For a sweep: the bytes that the worker has gained, and keeps for the point's other rounds.
+    memory_kept: int = 0

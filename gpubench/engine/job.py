@@ -46,8 +46,8 @@ class Plan(typing.Protocol):
 class Job:
     """A run that goes on while the notebook does other things. `gb.start` makes one.
 
-    A function given as `progress=` gets the Job after each point and once at the end. It runs
-    between measurements, so that drawing a figure never competes with a CPU that is being timed.
+    A function given as `progress=` gets the Job after each round of a point, and at the end. It
+    runs between measurements, so that drawing a figure never competes with a CPU that is timed.
 
     Example:
         >>> job = gb.start("stream", {"problem_size": "tiny"})
@@ -106,7 +106,7 @@ class Job:
 
     @property
     def activity(self) -> str:
-        """How far the passes for further metrics have come, or what is waited for; else empty."""
+        """The round, the progress of further metrics, or what is waited for; else empty."""
         return self._scheduler.activity
 
     @property
@@ -116,7 +116,7 @@ class Job:
 
     @property
     def progress(self) -> tuple[int, int]:
-        """The points finished, and the points in all."""
+        """The points that have a result, which later rounds sharpen, and the points in all."""
         return self._plan.done, self._plan.total
 
     @property
@@ -147,8 +147,8 @@ class Job:
             self.cancel()
             self._wait(None)
             done, total = self.progress
-            message = f"Interrupted after {done} of {total} points; the rest are pending."
-            warn_user(message)
+            rest = "the rest are pending" if done < total else "some may lack rounds or metrics"
+            warn_user(f"Interrupted after {done} of {total} points; {rest}.")
         if self._error is not None:
             raise self._failure(self._error) from self._error
         results = self.partial()

@@ -21,7 +21,7 @@ from gpubench.core.errors import GpubenchError, Status
 from gpubench.core.file_kinds import check_name
 from gpubench.core.files import check_replaceable
 from gpubench.core.parameters import to_json
-from gpubench.core.record import Estimate, Readings, Record
+from gpubench.core.record import Estimate, Readings, Record, Round
 from gpubench.core.system import IS_POSIX, fcntl, require_posix
 from gpubench.engine.dependencies import Step
 from gpubench.engine.locks import trying_to_lock
@@ -32,8 +32,8 @@ APPLICATION_ID = int.from_bytes(b"gpub")
 # 2, the first to be released: `points` holds each Record as JSON, with its samples as little-endian
 # float64. `checksums` may hold a CRC-32 for a row of it, and `sources` has each source once.
 # 3: `steps` holds what workloads used, as JSON with its CRC-32. A record names its own in
-# `dependencies`, which replaces `files_read`, and has an `inputs_summary`. Writing to a journal of
-# format 2 adds the table.
+# `dependencies`, which replaces `files_read`, and has an `inputs_summary` and `rounds`. It is
+# replaced after each round. Writing to a journal of format 2 adds the table.
 FORMAT_VERSION, FIRST_VERSION = 3, 2
 SCHEMA = f"""
     BEGIN;
@@ -48,6 +48,7 @@ SCHEMA = f"""
     COMMIT;
 """
 SQLITE_SIGNATURE = b"SQLite format 3\0"
+KEPT_APART = ("samples", "source", "memory_kept")
 ESTIMATES = ("time", "span_time", "wall_time")
 ROWS = "SELECT rowid, key, point, record, samples FROM points"
 # Of the rows after a damaged one. The last row's number may itself be damaged.
@@ -106,7 +107,7 @@ class Journal:
         where = {**point.config, **point.labels, "repeat": point.repeat}
         if isinstance(point.device, ClusterDevice):
             where[TRAITS] = traits_of(point.device.model)
-        fields = {n: v for n, v in vars(record).items() if n not in ("samples", "source")}
+        fields = {n: v for n, v in vars(record).items() if n not in KEPT_APART}
         fields["readings"] = dict(vars(record.readings))
         if own := [m for m in point.workload.own_metrics if m.name in record.readings.values]:
             fields["readings"]["units"] = {metric.name: metric.units for metric in own}
@@ -259,6 +260,7 @@ def _decoded(text: bytes, samples: bytes) -> Record:
     fields = json.loads(text)
     fields.pop("files_read", None)
     fields |= {name: Estimate(*fields[name]) for name in ESTIMATES}
+    fields["rounds"] = [Round(*each) for each in fields.get("rounds", ())]
     fields |= {"status": Status(fields["status"]), "samples": np.frombuffer(samples, "<f8")}
     return Record(**fields | {"readings": Readings(**fields["readings"])})
 

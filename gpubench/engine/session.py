@@ -16,6 +16,7 @@ from gpubench.core.errors import Cancelled, PointError, Status
 from gpubench.core.parameters import to_json
 from gpubench.core.protocol import Protocol
 from gpubench.core.record import DEVICE_ID, Readings, Record
+from gpubench.core.rounds import pooled
 from gpubench.core.units import readable
 from gpubench.engine.dependencies import Step, Verdict
 from gpubench.engine.executor import Lost, PhysicalDevice, Unfit, origin
@@ -26,7 +27,7 @@ from gpubench.engine.observer import Observation, Outcome
 from gpubench.engine.pool import ATTEMPTS, KILLED_OFTEN
 from gpubench.engine.resuming import Trust
 from gpubench.engine.supervisor import Unusable
-from gpubench.measure.runner import Task
+from gpubench.measure.runner import Task, Visit
 from gpubench.probes import probes
 from gpubench.workloads.base import Point, Workload
 from gpubench.workloads.problem import DRAWN_ANEW
@@ -37,6 +38,8 @@ COOLING_SECONDS = 1.0
 TELLING_SHARE = 0.01
 # Long enough for the threads that wait for the job's lock to get it.
 YIELD_SECONDS = 0.001
+
+OBSERVED = ("dependencies", "observed_status", "output_digests")
 
 T = TypeVar("T")
 Passes = Mapping[str, Sequence[str]]  # the metrics to read, by probe
@@ -133,6 +136,8 @@ class Session:
         turn: int = 0,
         warmup: float | None = None,
         notes: Mapping[str, str] | None = None,
+        visit: Visit | None = None,
+        earlier: Sequence[Record] = (),
     ) -> Record:
         """The point's record, from the journal if it is there. A bad point never raises.
 
@@ -140,25 +145,35 @@ class Session:
         turn: tells apart measurements of one point that are each meant to be taken.
         warmup: a longer one, for a device that has been idle. It is no part of the key.
         notes: to keep with the record.
+        visit, earlier: for a point in rounds, which this one is, and what those before it gave.
+            The journal holds them pooled, so what it gives for the first may be several.
         """
         self._state.check_stop()
         try:
             program, build = prepare(point, protocol)
-            task = Task(point.config, build, protocol, screening, cutoff)
+            task = Task(point.config, build, protocol, screening, cutoff, visit=visit or Visit())
             key = self._key(point, task, turn) if self._journal else ""
         except PointError as error:
             return self._stamped(Record(status=error.status, message=str(error)), point, protocol)
         source = sys.intern(program.source)  # thousands of records share one copy
-        if record := self._stored(key, point, task):
+        if earlier and self._recalled is not None:
+            raise _NotStored
+        if not earlier and (record := self._stored(key, point, task)):
             record.source = source
             return record
         if warmup is not None:
             task = dataclasses.replace(task, protocol=dataclasses.replace(protocol, warmup=warmup))
         try:
-            observed = self._observe(point, task) if self._journal else {}
+            if earlier:
+                observed = {name: getattr(earlier[0], name) for name in OBSERVED}
+            else:
+                observed = self._observe(point, task) if self._journal else {}
+            started = time.monotonic()
             record, lasting = self._on_device(point, self._supervisor.measure, task)
+            took, now = time.monotonic() - started, time.time()
+            record.rounds = [each._replace(took=took, moment=now) for each in record.rounds]
             # On resuming, one solve must not clear a point whose fault takes many to show.
-            is_unobserved = observed and "observed_status" not in observed
+            is_unobserved = self._journal and not observed.get("observed_status")
             is_wrong = is_unobserved and record.status is Status.WRONG
             if is_wrong and self.solve_again(point, task, False, 0).status is Status.OK:
                 observed["observed_status"] = Status.OK
@@ -171,7 +186,7 @@ class Session:
         self._stamped(record, point, task.protocol).build_hash = build_hash(build)
         if self._journal and lasting:
             vars(record).update(observed)
-            self._journal.put(key, point, record)
+            self._journal.put(key, point, pooled([*earlier, record], protocol))
         return record
 
     def _key(self, point: Point, task: Task, turn: int) -> str:

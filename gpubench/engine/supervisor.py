@@ -50,6 +50,7 @@ ASKED_AT_ONCE = 16
 
 # What a driver is to compile, or a function that compiles into a library's own cache.
 Buildable = Build | Callable[[], None]
+WorkerKey = tuple[Device, WorkerSettings, int]  # the last is the repeat
 Prebuilt = tuple[bytes | None, float]
 
 
@@ -90,7 +91,9 @@ class Supervisor:
     def __init__(self, stop: threading.Event, cache: SharedCache) -> None:
         self._stop, self._cache = stop, cache
         self._worker: Worker | None = None
-        self._worker_key: tuple[Device, WorkerSettings, int] | None = None
+        self._worker_key: WorkerKey | None = None
+        self._batch = 0
+        self._in_batch: set[WorkerKey] = set()
         self._unusable: dict[Device, PointError] = {}
         self._preparing_on_gpu: set[str] = set()  # tokens of workloads that the CPU runs
         self._folder: TemporaryFolder | None = None
@@ -160,7 +163,12 @@ class Supervisor:
             Phase.SOLVE: limits.solve_timeout(point, task.protocol) + slack,
         }
         with alone_on(point.device, self._stop):
+            if method == "measure" and task.visit.batch != self._batch:
+                self._end_batch()
+                self._batch = task.visit.batch
             worker = self._worker_for(point, task.protocol)
+            if self._batch and self._worker_key:
+                self._in_batch.add(self._worker_key)
             if token not in worker.loaded:
                 worker.call("load", token, point.workload.pickled, stop=self._stop)
                 worker.loaded.add(token)
@@ -220,6 +228,10 @@ class Supervisor:
         if worker is None:
             return
         with contextlib.suppress(PointError, Cancelled):
+            if worker.alive and self._worker_key in self._in_batch:
+                worker.call("set_aside", stop=self._stop)
+                pool.keep(worker, self._worker_key, owner=self)
+                return
             if worker.alive:
                 worker.call("release", stop=self._stop)
                 worker.loaded.clear()
@@ -229,6 +241,15 @@ class Supervisor:
                     pool.keep(worker, self._worker_key, owner=self, most=MOST_IDLE)
                 return
         worker.close()
+
+    def _end_batch(self) -> None:
+        """Release the workers that were set aside between its rounds."""
+        keys, self._in_batch, self._batch = self._in_batch, set(), 0
+        current = self._worker, self._worker_key
+        for key in keys - {self._worker_key}:
+            self._worker, self._worker_key = pool.take(key, owner=self), key
+            self._release_worker()
+        self._worker, self._worker_key = current
 
     def compile_ahead(self, point: Point, task: Task, cards: int) -> None:
         if self._compilers and self._compilers.device != point.device:
@@ -294,6 +315,7 @@ class Supervisor:
 
     def release(self) -> None:
         self._close_compilers()
+        self._end_batch()
         self._release_worker()
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ It is started as `python -m gpubench.engine.worker PIPE PARENT CLOCK`, with thre
 """
 
 import contextlib
+import operator
 import os
 import shutil
 import signal
@@ -53,6 +54,7 @@ class Requests:
         self._workloads: dict[str, Workload] = {}
         # Kept to the end, so that a workload which is loaded again finds its modules imported.
         self._checkouts: set[Checkout | None] = set()
+        self._held = (0, 0)
 
     def devices(self) -> list[Device]:
         return list_devices()
@@ -97,7 +99,7 @@ class Requests:
     def measure(self, token: str, task: Task) -> Record:
         runner = None
         try:
-            return measure(runner := self._runner(token, task))
+            record = measure(runner := self._runner(token, task))
         except PointError as error:
             if runner and runner.has_solved:
                 raise
@@ -106,6 +108,10 @@ class Requests:
                 raise
             advice = "On the CPU it sees no GPU. If it needs one, give device='gpu'."
             raise PointError(error.status, f"{error}\n{advice}", tainted=error.tainted) from error
+        if task.visit.batch:
+            before, self._held = self._held, (_resident_bytes(), self._context.kept_bytes)
+            record.memory_kept = max(0, *map(operator.sub, self._held, before))
+        return record
 
     def uses_card(self, token: str, task: Task) -> bool:
         return self._workload(token).uses_card(self._context, task)
@@ -164,6 +170,11 @@ class Requests:
         binary = self._compiler.binary(self._compiler.build(build))
         return binary, time.perf_counter() - started
 
+    def set_aside(self) -> None:
+        """Leave the device's memory and the cores to another worker, until the next round."""
+        self._context.drop_problem()
+        self.comes_to_rest()
+
     def release(self) -> None:
         """Forget the last job, and give back its memory."""
         self._workloads.clear()
@@ -184,6 +195,12 @@ class Requests:
         files = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
         own = (Path(file) for file in files if file and not file.startswith(INSTALLED))
         return all(path.exists() and path.stat().st_mtime < self._started for path in own)
+
+
+def _resident_bytes() -> int:
+    import psutil  # a worker starts sooner without
+
+    return psutil.Process().memory_info().rss
 
 
 def _running_threads() -> int:

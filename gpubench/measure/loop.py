@@ -7,13 +7,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from gpubench.core.errors import PointError, Status
-from gpubench.core.protocol import Protocol
-from gpubench.core.record import BATCHES, Record, estimate
-from gpubench.measure.runner import Runner, Timing
+from gpubench.core.protocol import FEWEST_ROUNDS, Protocol
+from gpubench.core.record import BATCHES, Record, Round, estimate
+from gpubench.measure.runner import Runner, Task, Timing, Visit
 from gpubench.measure.spot_checks import SpotChecks
 
 # A solve this many seconds and this many budgets long is measured once, while it is verified.
 LONG_SOLVE = 10
+# One of this many seconds warms itself up, so the solve that a later round verifies is a sample.
+SELF_WARMING = 0.1
 # Two to a batch, so that no single sample sets an end of the interval.
 MIN_SAMPLES = 2 * BATCHES
 # The fewest that give a usable interval, taken even when the budget is spent.
@@ -21,6 +23,8 @@ FEWEST_SAMPLES = 3
 MAX_SAMPLES = 2000
 # A burst that is over in a millisecond says nothing about drift.
 MIN_SHARE_OF_BUDGET = 0.1
+# Later rounds find the device awake, and share this much of a warm-up to fill its caches again.
+LATER_WARMUP = 0.5
 # Estimating costs time, so it is done only after the samples have grown by this factor.
 CHECK_GROWTH = 1.25
 # Impossible timestamps are given up on once they outnumber the good ones by this many.
@@ -30,57 +34,88 @@ NEAR_FLOOR = 10
 
 
 def measure(runner: Runner) -> Record:
-    """The record of a point that is `ok`. Any other point ends in a `PointError`."""
+    """The record of one round of a point that is `ok`. Any other ends in a `PointError`."""
     task, protocol, samples = runner.task, runner.protocol, Samples()
     first, runner.has_solved = runner.verify(), True
-    if first and _is_long(first, protocol):
+    if first and _is_the_only_sample(first, task):
         samples.add(first)
+        seconds = first.host_time
     else:
         checks = SpotChecks(runner, runner.sampler())
-        warm_at = time.perf_counter() + protocol.warmup - runner.warmed_for
+        share = LATER_WARMUP / task.visit.planned if task.visit.number else 1
+        warm_at = time.perf_counter() + share * protocol.warmup - runner.warmed_for
         while time.perf_counter() < warm_at:
             checks.sample()
-        rule, started = StoppingRule(protocol, task.cutoff), time.perf_counter()
-        while not rule.finished(samples.times, time.perf_counter() - started):
+        rule, started = StoppingRule(protocol, task.cutoff, task.visit), time.perf_counter()
+        while not rule.finished(samples.times, seconds := time.perf_counter() - started):
             samples.add(checks.sample())
         median = statistics.median(samples.times)
         if not task.screening:
             checks.complete()
+        if not task.is_brief:
             checks.refuse_skipped_work(median)
             runner.verify_again()
-        runner.verify_on_other_inputs(median)
-    record = samples.record(protocol, runner.timer_floor)
+        if not task.visit.number:
+            runner.verify_on_other_inputs(median)
+    record = samples.record(protocol, runner.timer_floor, seconds)
     runner.conclude(record)
     return record
 
 
-def _is_long(timing: Timing, protocol: Protocol) -> bool:
-    is_usable = not timing.fault and protocol.samples in (None, 1)
-    return is_usable and timing.host_time > LONG_SOLVE * max(1, protocol.budget)
+def _is_the_only_sample(timing: Timing, task: Task) -> bool:
+    if timing.fault:
+        return False
+    if task.visit.number:
+        return task.visit.samples == 1 and timing.host_time > SELF_WARMING
+    return _is_long(timing.host_time, task.protocol)
+
+
+def _is_long(seconds: float, protocol: Protocol) -> bool:
+    return protocol.samples in (None, 1) and seconds > LONG_SOLVE * max(1, protocol.budget)
+
+
+def wants_another_round(rounds: Sequence[Round], protocol: Protocol) -> bool:
+    """Unless their number or that of the samples is fixed, slow solves get fewer rounds."""
+    if len(rounds) >= protocol.planned_rounds:
+        return False
+    if protocol.rounds or protocol.samples:
+        return True
+    if len(rounds) < FEWEST_ROUNDS:
+        return not (rounds[0].samples == 1 and _is_long(rounds[0].seconds, protocol))
+    return sum(each.seconds for each in rounds) + rounds[-1].seconds / 2 < protocol.budget
 
 
 class StoppingRule:
-    """Stops on a tight interval, a spent budget, or samples that all lie above `cutoff`."""
+    """Stops on a tight interval, a spent budget, or samples that all lie above `cutoff`.
 
-    def __init__(self, protocol: Protocol, cutoff: float = math.inf) -> None:
-        self._protocol = protocol
-        self._cutoff = cutoff
-        self._next_check: float = MIN_SAMPLES
+    A point's first round has its share of every limit. The others take as many samples as it did,
+    or the disturbed ones would take the most and outweigh the rest.
+    """
+
+    def __init__(
+        self, protocol: Protocol, cutoff: float = math.inf, visit: Visit | None = None
+    ) -> None:
+        visit = visit or Visit()
+        self._noise, self._cutoff, self._share = protocol.noise, cutoff, 1 / visit.planned
+        self._budget, self._fixed = self._share * protocol.budget, visit.samples
+        if protocol.samples:
+            self._fixed = len(range(visit.number, protocol.samples, visit.planned)) or visit.samples
+        self._next_check = max(FEWEST_SAMPLES, self._share * MIN_SAMPLES)
 
     def finished(self, samples: Sequence[float], elapsed: float) -> bool:
-        count, protocol = len(samples), self._protocol
-        if protocol.samples is not None:
-            return count >= protocol.samples
-        if count < FEWEST_SAMPLES:
+        count = len(samples)
+        if self._fixed:
+            return count >= self._fixed
+        if count < self._share * FEWEST_SAMPLES:
             return False
         if count == FEWEST_SAMPLES and min(samples) > self._cutoff:
             return True
-        if count >= MAX_SAMPLES or elapsed >= protocol.budget:
+        if count >= int(self._share * MAX_SAMPLES) or elapsed >= self._budget:
             return True
-        if count < self._next_check or elapsed < MIN_SHARE_OF_BUDGET * protocol.budget:
+        if count < self._next_check or elapsed < MIN_SHARE_OF_BUDGET * self._budget:
             return False
         self._next_check = count * CHECK_GROWTH
-        return estimate(samples).noise() <= protocol.noise
+        return estimate(samples).noise() <= self._noise
 
 
 class Samples:
@@ -109,7 +144,7 @@ class Samples:
             self._kernel_times[kernel].append(seconds)
             self._launches[kernel].append(timing.launches[kernel])
 
-    def record(self, protocol: Protocol, timer_floor: float) -> Record:
+    def record(self, protocol: Protocol, timer_floor: float, seconds: float) -> Record:
         median = estimate(self.times)
         launches = {kernel: statistics.median_low(v) for kernel, v in self._launches.items()}
         floor = timer_floor * max(1, sum(launches.values()))
@@ -118,6 +153,7 @@ class Samples:
             message=f"{self._refused} samples were refused: {self._fault}." * bool(self._refused),
             timer=self._timer,
             samples=self.times,
+            rounds=[Round(len(self.times), median.median, min(self.times), seconds)],
             time=median,
             span_time=estimate(self._spans),
             wall_time=estimate(self._host_times),

@@ -27,6 +27,20 @@ AVERAGED_STEPS, AVERAGING_SECONDS = 1000, 1e-3
 NOT_COMPILED = "only kernels that gpubench compiles have this"
 
 
+class Visit(typing.NamedTuple):
+    """Which of a point's rounds a task is.
+
+    number, planned: it counts from 0, and `planned` rounds share the protocol's budget.
+    samples: how many a round after the first takes.
+    batch: names the points that take their rounds in turns. Workers keep their problems meanwhile.
+    """
+
+    number: int = 0
+    planned: int = 1
+    samples: int = 0
+    batch: int = 0
+
+
 @dataclass(frozen=True)
 class Task:
     """What a worker is told about one point.
@@ -43,6 +57,12 @@ class Task:
     screening: bool = False
     cutoff: float = math.inf
     prebuilt: tuple[bytes | None, float] | None = None
+    visit: Visit = Visit()  # noqa: RUF009
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether the checks and the transfers that a point needs once are left to another task."""
+        return self.screening or self.visit.number > 0
 
 
 @dataclass

@@ -38,12 +38,13 @@ class SpotChecks:
         # A lone sample lies between two other checks already.
         is_lone = runner.protocol.samples == 1 and not runner.task.screening
         self._next_at = 1 if runner.can_check and not is_lone else math.inf
+        self._share = 1 / runner.task.visit.planned
         self._checks_every_sample = runner.checks_every_solve
         self._quickest = self._overhead = self._cost = math.inf
 
     def sample(self) -> Timing:
         self._taken += 1
-        if self._checks_every_sample and self._count < WANTED:
+        if self._checks_every_sample and self._count < self._share * WANTED:
             return self._checked()
         if self._taken >= self._next_at:
             timing = self._checked()
@@ -66,14 +67,15 @@ class SpotChecks:
         return timing
 
     def complete(self) -> None:
-        """Check as many more as are wanted, if that takes no longer than sampling may."""
-        protocol = self._runner.protocol
+        """Check the rest of the round's share, if that takes no longer than sampling may."""
+        protocol, share = self._runner.protocol, self._share
         if protocol.samples is None:
-            affordable = int(SHARE_FOR_MORE * protocol.budget / self._cost)
-            lacking = max(WANTED, min(MOST, self._count + affordable)) - self._count
+            affordable = int(share * SHARE_FOR_MORE * protocol.budget / self._cost)
+            wanted = max(share * WANTED, min(share * MOST, self._count + affordable))
         else:
-            lacking = min(WANTED, protocol.samples) - self._count
-        if lacking * self._cost <= max(LEAST_ALLOWANCE, protocol.budget):
+            wanted = share * min(WANTED, protocol.samples)
+        lacking = math.ceil(wanted) - self._count
+        if lacking * self._cost <= share * max(LEAST_ALLOWANCE, protocol.budget):
             for _ in range(lacking):
                 self._checked()
 

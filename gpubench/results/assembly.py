@@ -108,8 +108,14 @@ def outcomes(records: Sequence[Record]) -> dict[str, np.ndarray]:
             columns[name] = np.array(list(map(str, values)), object)
         elif name not in SPECIAL:
             columns[name] = np.array(values, bool if name in schema.FLAGS else float)
+    columns["time_rounds"] = np.array([_rounds_text(record) for record in records], object)
     columns["verified"] = (columns["status"] == Status.OK.value) & (columns["check"] != "none")
     return columns | {metric.name: evaluate(metric.derive, columns) for metric in DERIVED}
+
+
+def _rounds_text(record: Record) -> str:
+    rounds = (f"[{r.median:.7g}, {r.fastest:.7g}, {r.moment:.6f}]" for r in record.rounds)
+    return f"[{', '.join(rounds)}]" if record.rounds else ""
 
 
 def _provenance(points: Sequence[Point], records: Sequence[Record]) -> dict[str, np.ndarray]:

@@ -49,6 +49,7 @@ TEXTS = {
     "status": "how the point ended",
     "message": "why, in words",
     "check": "how much of the output was checked",
+    "time_rounds": "each round's median, fastest sample and moment (JSON)",
     "timer": "what measured the time",
     "parameters": "the parameters that repeat the point (JSON)",
     "problem": "the problem parameters (JSON)",

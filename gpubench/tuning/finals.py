@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -12,15 +11,8 @@ import numpy as np
 from gpubench.core.errors import Status
 from gpubench.core.metric import Metric
 from gpubench.core.protocol import Protocol
-from gpubench.core.record import (
-    DEVICE_ID,
-    DRIVER,
-    Estimate,
-    Readings,
-    Record,
-    estimate,
-    pooled_readings,
-)
+from gpubench.core.record import DEVICE_ID, DRIVER, Readings, Record
+from gpubench.core.rounds import pooled
 from gpubench.engine.executor import Origin, origin
 from gpubench.engine.metrics import by_probe
 from gpubench.engine.scheduler import Scheduler
@@ -230,36 +222,3 @@ def _without_origin(readings: Readings) -> Readings:
     """For those of screening, which may have been another card's."""
     notes = {name: note for name, note in readings.notes.items() if name not in (DEVICE_ID, DRIVER)}
     return dataclasses.replace(readings, notes=notes)
-
-
-def pooled(rounds: Sequence[Record], protocol: Protocol) -> Record:
-    """One record for a finalist's rounds. A failure in any of them stands."""
-    last = rounds[-1]
-    if last.status is not Status.OK:
-        return last
-    samples = np.concatenate([record.samples for record in rounds]).tolist()
-    time = estimate(samples)
-    with_transfers = [record for record in rounds if not math.isnan(record.upload_time)]
-    with_transfers = with_transfers or list(rounds)  # a function or a program has none
-    return dataclasses.replace(
-        rounds[0],
-        readings=pooled_readings([record.readings for record in rounds]),
-        samples=samples,
-        time=time,
-        converged=time.noise() <= protocol.noise,
-        span_time=_widest([record.span_time for record in rounds]),
-        wall_time=_widest([record.wall_time for record in with_transfers]),
-        kernel_time={
-            kernel: statistics.median(record.kernel_time.get(kernel, 0.0) for record in rounds)
-            for kernel in last.kernel_time
-        },
-        upload_time=statistics.median(record.upload_time for record in with_transfers),
-        download_time=statistics.median(record.download_time for record in with_transfers),
-    )
-
-
-def _widest(estimates: list[Estimate]) -> Estimate:
-    if len(estimates) == 1:
-        return estimates[0]
-    median = statistics.median(each.median for each in estimates)
-    return Estimate(median, np.nanmin(estimates), np.nanmax(estimates))

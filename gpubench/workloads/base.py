@@ -42,7 +42,7 @@ from gpubench.core.protocol import Protocol
 from gpubench.core.saved_parameters import to_saved
 from gpubench.core.space import Space
 from gpubench.measure.link import Link
-from gpubench.measure.runner import Runner, Task
+from gpubench.measure.runner import Runner, Task, Visit
 from gpubench.measure.verification import Inputs, Outputs
 from gpubench.workloads import pickling
 
@@ -621,18 +621,34 @@ class WorkerContext:
         self.link, self.device, self.folder = link, device, folder
         self._key: Any = None
         self._problem: Any = None
+        self._visit = Visit()
+        self._kept: dict[Any, Any] = {}
 
     def problem(
         self, kind: Callable[[Self, Any, Task], _Problem], workload: Workload, task: Task
     ) -> _Problem:
-        """The task's inputs and reference: those of the last point, if they are the same."""
+        """The task's inputs and reference: those of the last point, if they are the same.
+
+        Those of a batch of points are all kept, but each round gets new buffers.
+        """
         key = (workload, to_json(workload.data_parameters(task.config)), task.protocol.seed)
-        if key == self._key:
+        if task.visit.batch != self._visit.batch:
+            self._kept.clear()
+        if key == self._key and task.visit.number in (0, self._visit.number):
             self._problem.reset()
         else:
+            kept = self._problem if key == self._key else self._kept.get(key)
             self.drop_problem()
-            self._problem, self._key = kind(self, workload, task), key
+            self._problem, self._key = kept or kind(self, workload, task), key
+        self._visit = task.visit
+        if task.visit.batch:
+            self._kept[key] = self._problem
         return self._problem
+
+    @property
+    def kept_bytes(self) -> int:
+        """Roughly what the problems of a batch take, on the host or on a card."""
+        return sum(problem.nbytes for problem in self._kept.values())
 
     def drop_problem(self) -> None:
         """It is reset first, since the next one may be given the same arrays."""
@@ -642,6 +658,7 @@ class WorkerContext:
 
     def release(self) -> None:
         """Give back the memory of the last job."""
+        self._kept.clear()
         self.drop_problem()
 
 

@@ -41,8 +41,8 @@ from gpubench.workloads.problem import Problem
 from gpubench.workloads.varied_inputs import refuse_kept_answers
 
 PYTHON_SCALARS: dict[type, Any] = {int: np.int32, bool: np.int32, float: np.float32}
-# Enough for a search's finalists, and for a sweep that returns to its builds at each size.
-KEPT_MODULES = 16
+# Enough for a search's finalists; and for most sweeps, which return to their builds in each round.
+KEPT_MODULES, KEPT_FOR_ROUNDS = 16, 64
 MOST_ROUND_TRIPS = 5 * BATCHES
 # Solves queued between two waits of a burst.
 MOST_QUEUED = 256
@@ -141,11 +141,13 @@ class DeviceContext(WorkerContext):
             started = time.perf_counter()
             module = self.runtime.build(task.build, binary)
             self._modules[task.build] = module, seconds + time.perf_counter() - started
-            if len(self._modules) > KEPT_MODULES:
+            while len(self._modules) > (KEPT_FOR_ROUNDS if task.visit.batch else KEPT_MODULES):
                 del self._modules[next(iter(self._modules))]
         return self._modules[task.build]
 
     def drop_problem(self) -> None:
+        if self._problem:
+            self._problem.drop_copies()
         super().drop_problem()
         self.workspace.bind({})
 
@@ -408,6 +410,9 @@ class DeviceProblem(Problem):
             self._copied, self._copied_for, self._copies = self.outputs, config, {}
             self._copies = {name: (each, each.duplicate()) for name, each in outputs.items()}
 
+    def drop_copies(self) -> None:
+        self._copied, self._copies = None, {}
+
     def passed_before(self, solve: Solve, config: Config) -> bool:
         """Whether the outputs on the device equal, bit for bit, some that have passed."""
         copies = self._copies
@@ -434,7 +439,7 @@ class DeviceRunner(Runner):
         super().__init__(context.link, context.device, task)
         self._context, self._workload = context, workload
         self.timer_floor = context.harness.timer_floor
-        self._round_trips: list[tuple[float, float, float]] = []  # upload, download and all
+        self._round_trips: list[tuple[float, float, Timing]] = []  # upload, download and solve
 
     @cached_property
     def _solver(self) -> Solver:
@@ -444,14 +449,14 @@ class DeviceRunner(Runner):
         return Solver(self._context, self._workload, module, self.task.config, self._problem.inputs)
 
     def verify(self) -> Timing:
-        if self.task.screening:
+        if self.task.is_brief:
             self._first = self._solve_and_compare_on_device()
         else:
             self._first, downloaded = self._round_trip(POISONS[0])
             self._checked(downloaded)
         seconds = self._first.timing.host_time
         # A download lets the device idle, after which only a long solve has left it warm.
-        self.warmed_for = seconds if self.task.screening or seconds > self.protocol.budget else 0
+        self.warmed_for = seconds if self.task.is_brief or seconds > self.protocol.budget else 0
         return self._first.timing
 
     def _solve_and_compare_on_device(self) -> Solve:
@@ -483,7 +488,7 @@ class DeviceRunner(Runner):
         started = time.perf_counter()
         downloaded = solver.download(solve)
         download = time.perf_counter() - started
-        self._round_trips.append((upload, download, upload + solve.timing.host_time + download))
+        self._round_trips.append((upload, download, solve.timing))
         return solve, downloaded
 
     def _checked(self, downloaded: Outputs) -> Outputs:
@@ -552,7 +557,13 @@ class DeviceRunner(Runner):
             solver.workload = self._workload
 
     def conclude(self, record: Record) -> None:
-        record.wall_time = estimate([whole for _, _, whole in self._round_trips])
+        # A round trip's kernels may have been quicker than the samples, which it must contain.
+        record.wall_time = estimate(
+            [
+                upload + download + solve.host_time + max(record.time.median - solve.time, 0)
+                for upload, download, solve in self._round_trips
+            ]
+        )
         if self._round_trips:
             uploads, downloads, _ = zip(*self._round_trips, strict=True)
             record.upload_time = statistics.median(uploads)

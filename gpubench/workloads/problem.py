@@ -144,6 +144,15 @@ class Problem:
         )
 
     @property
+    def nbytes(self) -> int:
+        """Of its arrays. The inputs count twice, since a workload may keep a copy of them."""
+        values = (*self.made.values(), *self.inputs.values(), *values_of(self._reference).values())
+        arrays = (
+            v.array if isinstance(v, Buffer) else v for v in (*values, *self.outputs.values())
+        )
+        return sum(size for each in arrays if isinstance(size := getattr(each, "nbytes", 0), int))
+
+    @property
     def expected_names(self) -> list[str]:
         return list(self._reference)
 
