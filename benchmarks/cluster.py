@@ -65,7 +65,7 @@ def cluster(folder):
 
     def start(role, *more):
         command = [sys.executable, "-m", "dask", role, *meeting, *more]
-        locks = {"TMPDIR": tempfile.mkdtemp(dir=folder)}  # each host has its own
+        locks = {"GPUBENCH_LOCK_DIR": tempfile.mkdtemp(dir=folder)}  # each host has its own
         return subprocess.Popen(command, env=os.environ | locks, stderr=subprocess.DEVNULL)
 
     processes = [start("scheduler", "--port", "0")]

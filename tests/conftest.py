@@ -124,6 +124,7 @@ def apart_from_the_user(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as locks:
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         patch.setenv("GPUBENCH_OFFLINE", "1")
+        patch.setenv("GPUBENCH_LOCK_DIR", locks)
         patch.setenv("TMPDIR", locks)
         patch.setattr(tempfile, "tempdir", locks)
         yield

@@ -26,6 +26,7 @@ class Loopback:
         host = host or name
         (locks := self._folder / host).mkdir(exist_ok=True)
         env = os.environ | {SETTINGS: json.dumps({"host": host, **pretence}), "TMPDIR": str(locks)}
+        env["GPUBENCH_LOCK_DIR"] = str(locks)
         if card:
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [CARDS, env.get("PYTHONPATH")]))
             env |= {"PRETEND_CARDS": json.dumps([{"name": card, "backend": "portable"}])}

@@ -27,7 +27,7 @@ def soak(report, options):
 def main(root, kind):
     for name in ("disk", "tmp"):
         (root / name).mkdir()
-    os.environ["TMPDIR"] = str(root / "tmp")
+    os.environ["TMPDIR"] = os.environ["GPUBENCH_LOCK_DIR"] = str(root / "tmp")
     from soaking.drills import DRILLS
 
     report, disk = Report(), {"real": disks.RealDisk, "limited": disks.LimitedDisk}[kind]

@@ -35,6 +35,7 @@ class Parent:
     def __init__(self, root, points, seed):
         package = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
         own = {"TMPDIR": str(root / "tmp"), "POCL_CACHE_DIR": str(root / "cache")}
+        own["GPUBENCH_LOCK_DIR"] = own["TMPDIR"]
         self.process = subprocess.Popen(
             [sys.executable, "-m", "soaking.victim", str(points), str(seed)],
             cwd=root / "work",

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from gpubench.backends.base import Backend
-from gpubench.core.cores import cpu_label, usable_cores
+from gpubench.core.cores import core_count, cpu_label
 from gpubench.core.device import HOST, Device
 
 CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
@@ -58,7 +58,7 @@ def bare_cpu() -> Device:
         backend=HOST,
         driver="",
         physical="cpu",
-        compute_units=len(usable_cores()),
+        compute_units=core_count(),
         memory=memory,
         max_allocation=memory,
         local_memory=0,

@@ -1,7 +1,9 @@
 """A CPU's cores: how many a workload gets through `threads`, and the variables that set that."""
 
+import math
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from gpubench.core.device import Device
@@ -19,7 +21,8 @@ DASKS_TRIMMING = ("MALLOC_TRIM_THRESHOLD_", "65536")
 # The second is PoCL 3's name for the first.
 POCL_VARIABLES = ("POCL_CPU_MAX_CU_COUNT", "POCL_MAX_PTHREAD_COUNT")
 TOPOLOGY = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-SHARE = re.compile(r" \(\d+ of \d+ cores\)$")
+MEMBERSHIPS, CONTROL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+SHARE = re.compile(r" \((quota of )?[\d.]+ of \d+ cores\)$")
 
 
 def usable_cores() -> list[int]:
@@ -28,14 +31,42 @@ def usable_cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
+def cpu_quota() -> float:
+    """How many cores' time this process's control groups allow it, as `docker --cpus` sets."""
+    quota = math.inf
+    for line in MEMBERSHIPS.read_text().splitlines() if MEMBERSHIPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # Version 1 has a tree for each controller, and two files in place of one.
+        root = CONTROL_GROUPS / "cpu" if controllers else CONTROL_GROUPS
+        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        for group in (Path(f".{path}"), *Path(f".{path}").parents):
+            with suppress(OSError, ValueError):  # no such group here, or its quota is "max"
+                texts = " ".join((root / group / name).read_text() for name in names)
+                allowed, period = map(int, texts.split())
+                quota = min(quota, allowed / period) if allowed > 0 else quota
+    return quota
+
+
+def has_quota() -> bool:
+    return cpu_quota() < len(usable_cores())
+
+
+def core_count() -> int:
+    """How many threads can run without a pause. With more, a quota stops them all now and then."""
+    return max(1, int(min(len(usable_cores()), cpu_quota())))
+
+
 def is_confined() -> bool:
-    """Whether this process may use only some of the cores, as in a batch job."""
-    return len(usable_cores()) < (os.cpu_count() or 1)
+    """Whether this process may use only part of the CPU, as in a batch job or a container."""
+    return len(usable_cores()) < (os.cpu_count() or 1) or has_quota()
 
 
 def cpu_label(name: str) -> str:
     """Part of a CPU is another device than all of it, so their times must not share a name."""
-    return f"{name} ({len(usable_cores())} of {os.cpu_count()} cores)" if is_confined() else name
+    share = f"quota of {cpu_quota():g}" if has_quota() else len(usable_cores())
+    return f"{name} ({share} of {os.cpu_count()} cores)" if is_confined() else name
 
 
 def first_cores(count: int | None) -> tuple[int, ...]:
@@ -58,7 +89,7 @@ def threads_objection(threads: int | None, device: Device) -> str | None:
             f"threads={threads} sets a CPU's cores, but {device.name} is a {device.kind.upper()}. "
             "Use device='cpu', or give a parameter that means something else another name."
         )
-    if threads > (cores := len(usable_cores())):
+    if threads > (cores := core_count()):
         return f"threads={threads} is more than the {cores} cores that this process may use."
     return None
 

@@ -15,6 +15,8 @@ from gpubench.core.cores import (
     POCL_VARIABLES,
     POOL_PREFIXES,
     POOL_VARIABLES,
+    core_count,
+    has_quota,
     usable_cores,
     variables_with,
 )
@@ -81,6 +83,8 @@ def inherited(settings: WorkerSettings = DEFAULT_SETTINGS) -> tuple[dict[str, st
     variables = dict(pair for pair in os.environ.items() if pair not in dropped)
     variables |= dict(pair for pair in (imposed or {}).items() if pair != DASKS_TRIMMING)
     variables |= dict(settings.project)
+    if has_quota():  # thread pools count the cores, and would spend it in the first moments
+        variables = dict.fromkeys((*POOL_VARIABLES, *POCL_VARIABLES), str(core_count())) | variables
     # A user's program keeps its own C++ library, and must not take PoCL for the GPU that it is on.
     if not settings.workload or settings.hides_all_cards:
         own |= pocl.variables(variables, preload=not settings.workload)

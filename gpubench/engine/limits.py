@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from gpubench.backends.base import Build
-from gpubench.core.cores import usable_cores
+from gpubench.core.cores import core_count
 from gpubench.core.errors import PointError, Status, blamed_on, refusing
 from gpubench.core.parameters import describe_point
 from gpubench.core.program import Program
@@ -35,7 +35,7 @@ def objection(point: Point) -> str | None:
     """Why the point must not run, if so. A cluster's host judges its own cores and memory."""
     device = point.device
     is_remote = isinstance(device, ClusterDevice)
-    if is_remote and (point.workload.threads(point.config) or 0) > len(usable_cores()):
+    if is_remote and (point.workload.threads(point.config) or 0) > core_count():
         return point.objection
     if reason := point.objection or point.workload.objection(point.config, device):
         return reason

@@ -25,6 +25,8 @@ from gpubench.core.system import fcntl, require_posix
 from gpubench.engine.environment import IN_WORKER
 
 PREFIX = "gpubench-"
+# Not TMPDIR: batch systems and macOS give each job or user another.
+FOLDER, FOLDER_VARIABLE = "/tmp", "GPUBENCH_LOCK_DIR"
 RETRY_SECONDS = 0.05
 CPU = "cpu"
 CPU_QUEUE = "cpu-queue"
@@ -106,7 +108,7 @@ def holding(name: str, stop: threading.Event, *, shared: bool = False) -> Iterat
         yield
         return
     require_posix()
-    path = Path(tempfile.gettempdir(), f"{PREFIX}{name}.lock")
+    path = Path(os.environ.get(FOLDER_VARIABLE) or FOLDER, f"{PREFIX}{name}.lock")
     _lock_files.add(path)
     while True:
         descriptor = _open_lock_file(path)
@@ -128,7 +130,7 @@ def _open_lock_file(path: Path) -> int:
     except OSError as error:
         raise GpubenchError(
             f"Cannot make the device's lock {path}: {error.strerror}. Free some space there, or "
-            "set TMPDIR to another folder."
+            f"set {FOLDER_VARIABLE} to another folder, for all who share the device."
         ) from error
     with suppress(PermissionError):  # another user made it meanwhile
         os.fchmod(descriptor, 0o444)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from gpubench.backends.base import Build
-from gpubench.core.cores import first_cores, usable_cores
+from gpubench.core.cores import core_count, first_cores
 from gpubench.core.device import Device
 from gpubench.core.errors import Cancelled, Killed, PointError, Status
 from gpubench.core.parameters import to_json
@@ -340,7 +340,7 @@ def _compiler_count(device: Device, cards: int) -> int:
     """How many may work for one device, where `cards` devices of the host each have their own."""
     shares = cards if device.kind == "gpu" else 1
     room = SHARE_OF_MEMORY * min(device.memory, pool.host_room() // shares) // BYTES_PER_COMPILER
-    cores = len(usable_cores()) // shares - CORES_LEFT_FREE.get(device.kind, 0)
+    cores = core_count() // shares - CORES_LEFT_FREE.get(device.kind, 0)
     return max(1, min(MOST_COMPILERS, cores, int(room)))
 
 

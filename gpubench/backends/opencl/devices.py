@@ -11,7 +11,7 @@ import pyopencl as cl
 from gpubench.backends.base import card_address, numbered
 from gpubench.backends.cuda import ptx_features
 from gpubench.backends.host import host_caches
-from gpubench.core.cores import POCL_VARIABLES, is_confined, usable_cores
+from gpubench.core.cores import POCL_VARIABLES, core_count, is_confined
 from gpubench.core.device import Device
 
 POCL = "Portable Computing Language"
@@ -52,7 +52,7 @@ def _pin_pocl_threads() -> None:
     """
     if is_confined():
         if os.environ.keys().isdisjoint(POCL_VARIABLES):
-            os.environ.update(dict.fromkeys(POCL_VARIABLES, str(len(usable_cores()))))
+            os.environ.update(dict.fromkeys(POCL_VARIABLES, str(core_count())))
     elif sys.platform == "linux":
         os.environ.setdefault("POCL_AFFINITY", "1")
 
