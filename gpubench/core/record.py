@@ -19,13 +19,15 @@ DEVICES_AT_ONCE = "devices_at_once"
 TRITON_PARAMETERS = "triton_parameters"
 # In `inputs_summary`, before a digest of the code that made the inputs.
 SAME_MAKER = "@"
+# What an interval describes: where other runs' medians lie, or only how this run's samples varied.
+BETWEEN_RUNS, WITHIN_RUN = "between runs", "within a run"
 BATCHES = 6
 # Student's t at 97.5%, by the number of batches.
 T_QUANTILES = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776, 6: 2.571}
 
 
 class Estimate(NamedTuple):
-    """A median and its 95% interval."""
+    """A median and its interval."""
 
     median: float = math.nan
     low: float = math.nan
@@ -65,6 +67,7 @@ class Round(NamedTuple):
     """One visit to a point.
 
     samples, median, fastest: how many it took, and what they were.
+    calibration: how long a fixed piece of work took just then, on a CPU.
     seconds, took: how long sampling took, and how long the whole visit did.
     moment: when it ended, in seconds since 1970.
     """
@@ -72,6 +75,7 @@ class Round(NamedTuple):
     samples: int
     median: float
     fastest: float
+    calibration: float
     seconds: float
     took: float = math.nan
     moment: float = math.nan
@@ -118,6 +122,7 @@ class Record:
     message: str = ""
     check: str = "none"
     timer: str = ""
+    interval_kind: str = ""
     time: Estimate = field(default_factory=Estimate)
     span_time: Estimate = field(default_factory=Estimate)
     wall_time: Estimate = field(default_factory=Estimate)

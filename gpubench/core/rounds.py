@@ -4,25 +4,41 @@ import dataclasses
 import math
 import statistics
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
 from gpubench.core.errors import Status
 from gpubench.core.protocol import FEWEST_ROUNDS, Protocol
-from gpubench.core.record import Estimate, Readings, Record, around, estimate
+from gpubench.core.record import (
+    BETWEEN_RUNS,
+    WITHIN_RUN,
+    Estimate,
+    Readings,
+    Record,
+    Round,
+    around,
+    estimate,
+)
+
+# Rounds share a process, and on an H200 one process can differ from the next by nearly this much.
+LEAST_HALF_WIDTH = 0.009
 
 
-def pooled(records: Sequence[Record], protocol: Protocol) -> Record:
-    """One record for several of one point. A failure in the last stands for them all."""
+def pooled(records: Sequence[Record], protocol: Protocol, *, for_ranking: bool = False) -> Record:
+    """One record for several of one point. A failure in the last stands for them all.
+
+    for_ranking: rivals took turns with it, so its interval need not allow for drift.
+    """
     first, last = records[0], records[-1]
     if len(records) == 1 or last.status is not Status.OK:
         return last
     samples = np.concatenate([record.samples for record in records])
     rounds = [each for record in records for each in record.rounds]
-    if len(rounds) < FEWEST_ROUNDS:
-        time = estimate(samples.tolist())
+    if for_ranking or len(rounds) < FEWEST_ROUNDS:
+        time, kind = estimate(samples.tolist()), WITHIN_RUN
     else:
-        time = around(float(np.median(samples)), [each.median for each in rounds])
+        time, kind = _between_runs(float(np.median(samples)), rounds), BETWEEN_RUNS
     weighted = [record for record in records for _ in record.rounds]
     with_transfers = [record for record in weighted if not math.isnan(record.upload_time)]
     with_transfers = with_transfers or weighted  # a function or a program has none
@@ -30,15 +46,32 @@ def pooled(records: Sequence[Record], protocol: Protocol) -> Record:
         first,
         message=next((record.message for record in records if record.message), ""),
         readings=_pooled_readings([record.readings for record in weighted]),
-        samples=samples,
+        samples=cast(Sequence[float], samples),
         rounds=rounds,
         time=time,
+        interval_kind=kind,
         converged=time.noise() <= protocol.noise,
         span_time=_containing(time, [(each.span_time, each.time) for each in weighted]),
         wall_time=_containing(time, [(each.wall_time, each.time) for each in with_transfers]),
         kernel_time=_by_kernel(time, weighted),
         upload_time=statistics.median(record.upload_time for record in with_transfers),
         download_time=statistics.median(record.download_time for record in with_transfers),
+    )
+
+
+def _between_runs(median: float, rounds: Sequence[Round]) -> Estimate:
+    """Where the median of many runs lies, as far as the rounds of one can show.
+
+    The machine may have been busy for the whole run, so the interval reaches down to the fastest
+    sample. It may have been quieter than usual, so it reaches up by half of what samples lose.
+    """
+    _, low, high = around(median, [each.median for each in rounds])
+    fastest = [each.fastest for each in rounds]
+    lost = median / statistics.median(fastest)
+    return Estimate(
+        median,
+        min(low, median * (1 - LEAST_HALF_WIDTH), *fastest),
+        max(high, median * (1 + LEAST_HALF_WIDTH), median * math.sqrt(lost)),
     )
 
 

@@ -44,7 +44,7 @@ class Keys:
         where = tuple(device.model) if isinstance(device, ClusterDevice) else here
         what = (self._workloads[workload], inputs, to_json(config))
         how = (build_hash(task.build), _without_repeats(task.protocol), task.screening)
-        which = (point.labels.get("variant"), point.repeat, turn)
+        which = (point.labels.get("variant"), point.repeat, turn, task.visit.planned)
         return _digest(
             (METHOD_REVISION, what, how, which, where, device.driver, device.compute_units)
         )

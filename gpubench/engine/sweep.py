@@ -62,6 +62,7 @@ class Sweep:
         self.total = sum(point.objection is None for point in self._points)
         self._passes = by_probe(metrics)
         self._rounds: dict[int, list[Record]] = {}  # of the points that are to have more
+        self._planned = protocol.planned_rounds
         self._batches = itertools.count(1)
         self._rng = random.Random(0)
         self._timed = self._probed = 0
@@ -121,10 +122,10 @@ class Sweep:
         Two cards of one model can differ by more than two rivals do, so those share a task.
         """
         if is_cluster and self._compares:
-            yield _grouped(order, self._contest)
+            yield grouped(order, self._contest)
             return
-        for repeat in _grouped(order, lambda index: self._points[index].repeat):
-            yield _grouped(repeat, lambda i: i if is_cluster else self._points[i].device.physical)
+        for repeat in grouped(order, lambda index: self._points[index].repeat):
+            yield grouped(repeat, lambda i: i if is_cluster else self._points[i].device.physical)
 
     def _contest(self, index: int) -> Any:
         point = self._points[index]
@@ -142,8 +143,7 @@ class Sweep:
             self._note(index, [])
         for batch, number in self._first_rounds(indices, session):
             for count in itertools.count(1):
-                due = self._due(batch, count)
-                for index in self._shuffled(due):
+                for index in self._shuffled(self._due(batch, count)):
                     self._visit(index, session, number, count)
                 if not self._rounds.keys() & batch:
                     break
@@ -153,7 +153,7 @@ class Sweep:
         """Measure each point once, and yield each batch and its number when it is full."""
         memory = self._points[indices[0]].device.memory
         room = BATCH_MEMORY * min(memory, session.device.room()) if len(indices) > 1 else math.inf
-        has_batches = len(indices) > 1 and self._protocol.planned_rounds > 1
+        has_batches = len(indices) > 1 and self._planned > 1
         batch, kept, number = set[int](), 0, has_batches * next(self._batches)
         for index, following in itertools.zip_longest(indices, indices[1:]):
             kept += self._visit(index, session, number, 0).memory_kept
@@ -181,9 +181,8 @@ class Sweep:
         return [each for record in records for each in record.rounds]
 
     def _visit(self, index: int, session: Session, batch: int, count: int) -> Record:
-        earlier, planned = self._rounds.get(index, []), self._protocol.planned_rounds
-        rounds = self._rounds_of(index)
-        visit = Visit(len(rounds), planned, rounds[0].samples if rounds else 0, batch)
+        earlier, rounds = self._rounds.get(index, []), self._rounds_of(index)
+        visit = Visit(len(rounds), self._planned, rounds[0].samples if rounds else 0, batch)
         self._probing.stage = self._stage(count)
         record = session.measure(self._points[index], self._protocol, visit=visit, earlier=earlier)
         self._note(index, [*earlier, record])
@@ -192,7 +191,7 @@ class Sweep:
         return record
 
     def _stage(self, count: int) -> str:
-        return f"round {count + 1} of {self._protocol.planned_rounds}" * bool(count)
+        return f"round {count + 1} of {self._planned}" * bool(count)
 
     def _note(self, index: int, records: list[Record]) -> None:
         """Keep a point's rounds so far, and pool them if they are all that it is to have."""
@@ -202,7 +201,7 @@ class Sweep:
         self._rounds[index] = records
         if records and records[-1].status is Status.OK and self._wants_another_round(index):
             # The first round's checks take about as long as all the others do.
-            self._advance(index, min(0.5 + len(records) / 2 / self._protocol.planned_rounds, 1))
+            self._advance(index, min(0.5 + len(records) / 2 / self._planned, 1))
         else:
             self._finish(index)
 
@@ -252,10 +251,10 @@ class Sweep:
 
     def _shuffled(self, indices: list[int]) -> list[int]:
         """Among neighbours, since a place in the order can be worth several per cent."""
-        shuffled = []
-        for group in _grouped(indices, self._neighbours):
+        shuffled: list[int] = []
+        for group in grouped(indices, self._neighbours):
             self._rng.shuffle(group)
-            shuffled += itertools.chain(*_grouped(group, lambda i: self._points[i].workload))
+            shuffled += itertools.chain(*grouped(group, lambda i: self._points[i].workload))
         return shuffled
 
     def dataset(self) -> xr.Dataset:
@@ -269,7 +268,7 @@ class Sweep:
         return to_grid(trials, self._dimensions, gap=gap)
 
 
-def _grouped(indices: Iterable[int], key: Callable[[int], Any]) -> list[list[int]]:
+def grouped(indices: Iterable[int], key: Callable[[int], Any]) -> list[list[int]]:
     groups: dict[Any, list[int]] = {}
     for index in indices:
         groups.setdefault(key(index), []).append(index)

@@ -19,6 +19,7 @@ WORD = 16  # bytes handled by each work-item
 MAX_PAIRS = 64
 LARGEST_GROUP = 256
 FLOOR_SAMPLES = 50
+MIRRORED = 1 << 14  # numbers for each core, which take it about 30 µs
 EVICTION_FACTOR = 4
 # NVIDIA's driver reports 4 MiB for an L2 of 50 MB, so a GPU's own figure is only a lower bound.
 LEAST_EVICTED = {"gpu": 512 << 20, "cpu": 64 << 20}
@@ -31,7 +32,7 @@ _guard_seeds = itertools.count()
 
 
 class Harness:
-    """Launches the kernels in harness.cl: an empty one, a comparison and an eviction."""
+    """Launches harness.cl's kernels: an empty one, a calibration, a comparison and an eviction."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -70,6 +71,20 @@ class Harness:
             self._launch_nothing()
             times.append(self._runtime.collect().time)
         return statistics.median(times)
+
+    @cached_property
+    def _mirrors(self) -> list[Any]:
+        nbytes = 4 * MIRRORED * self._runtime.device.compute_units
+        buffers = [self._runtime.allocate(nbytes) for _ in range(2)]
+        for buffer in buffers:
+            self._runtime.fill(buffer, 0, nbytes, 0)
+        return buffers
+
+    def time_fixed_work(self) -> float:
+        """The time of a kernel that needs every core, and has them read what others wrote."""
+        self._mirrors.reverse()
+        self._launch("mirror", MIRRORED * self._runtime.device.compute_units, self._mirrors)
+        return self._runtime.collect().time
 
     def differ(self, pairs: Sequence[tuple[Any, Any, int]]) -> list[bool]:
         """For each (memory, memory, bytes), whether the two differ."""

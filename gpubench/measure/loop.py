@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from gpubench.core.errors import PointError, Status
 from gpubench.core.protocol import FEWEST_ROUNDS, Protocol
-from gpubench.core.record import BATCHES, Record, Round, estimate
+from gpubench.core.record import BATCHES, WITHIN_RUN, Record, Round, estimate
 from gpubench.measure.runner import Runner, Task, Timing, Visit
 from gpubench.measure.spot_checks import SpotChecks
 
@@ -25,6 +25,7 @@ MAX_SAMPLES = 2000
 MIN_SHARE_OF_BUDGET = 0.1
 # Later rounds find the device awake, and share this much of a warm-up to fill its caches again.
 LATER_WARMUP = 0.5
+CALIBRATIONS = 9
 # Estimating costs time, so it is done only after the samples have grown by this factor.
 CHECK_GROWTH = 1.25
 # Impossible timestamps are given up on once they outnumber the good ones by this many.
@@ -39,7 +40,7 @@ def measure(runner: Runner) -> Record:
     first, runner.has_solved = runner.verify(), True
     if first and _is_the_only_sample(first, task):
         samples.add(first)
-        seconds = first.host_time
+        seconds, calibration = first.host_time, _calibration(runner)
     else:
         checks = SpotChecks(runner, runner.sampler())
         share = LATER_WARMUP / task.visit.planned if task.visit.number else 1
@@ -49,7 +50,7 @@ def measure(runner: Runner) -> Record:
         rule, started = StoppingRule(protocol, task.cutoff, task.visit), time.perf_counter()
         while not rule.finished(samples.times, seconds := time.perf_counter() - started):
             samples.add(checks.sample())
-        median = statistics.median(samples.times)
+        median, calibration = statistics.median(samples.times), _calibration(runner)
         if not task.screening:
             checks.complete()
         if not task.is_brief:
@@ -57,9 +58,18 @@ def measure(runner: Runner) -> Record:
             runner.verify_again()
         if not task.visit.number:
             runner.verify_on_other_inputs(median)
-    record = samples.record(protocol, runner.timer_floor, seconds)
+    record = samples.record(protocol, runner.timer_floor)
+    fastest = min(samples.times)
+    record.rounds = [Round(len(samples.times), record.time.median, fastest, calibration, seconds)]
     runner.conclude(record)
     return record
+
+
+def _calibration(runner: Runner) -> float:
+    """Other programs share a CPU's cores, so fixed work tells a slower machine from slower code."""
+    if runner.task.visit.planned == 1 or runner.device.kind != "cpu":
+        return math.nan
+    return statistics.median(runner.time_fixed_work() for _ in range(CALIBRATIONS))
 
 
 def _is_the_only_sample(timing: Timing, task: Task) -> bool:
@@ -144,7 +154,7 @@ class Samples:
             self._kernel_times[kernel].append(seconds)
             self._launches[kernel].append(timing.launches[kernel])
 
-    def record(self, protocol: Protocol, timer_floor: float, seconds: float) -> Record:
+    def record(self, protocol: Protocol, timer_floor: float) -> Record:
         median = estimate(self.times)
         launches = {kernel: statistics.median_low(v) for kernel, v in self._launches.items()}
         floor = timer_floor * max(1, sum(launches.values()))
@@ -153,7 +163,7 @@ class Samples:
             message=f"{self._refused} samples were refused: {self._fault}." * bool(self._refused),
             timer=self._timer,
             samples=self.times,
-            rounds=[Round(len(self.times), median.median, min(self.times), seconds)],
+            interval_kind=WITHIN_RUN if len(self.times) > 1 else "",
             time=median,
             span_time=estimate(self._spans),
             wall_time=estimate(self._host_times),

@@ -24,6 +24,7 @@ from gpubench.measure.verification import Outputs
 HOST_CLOCK = "host clock"
 # Short solves are averaged until they span this many steps of the clock, or for this long.
 AVERAGED_STEPS, AVERAGING_SECONDS = 1000, 1e-3
+FIXED_ADDITIONS = 3000
 NOT_COMPILED = "only kernels that gpubench compiles have this"
 
 
@@ -163,6 +164,12 @@ class Runner(ABC):
     @abstractmethod
     def checked_sample(self) -> Timing:
         """Poison the outputs, time one solve as the sampler does, and check what it gives."""
+
+    def time_fixed_work(self) -> float:
+        """The seconds of a short piece of work that never changes, done as a solve is."""
+        started = time.perf_counter()
+        sum(range(FIXED_ADDITIONS))
+        return time.perf_counter() - started
 
     @abstractmethod
     def verify_again(self) -> None:

@@ -252,7 +252,7 @@ def draw_samples(ds: xr.Dataset, col: str | None, ax: Axes | None) -> Figure:
     layout.caption(SAMPLES_NOTE, "Repeats alternate in colour." * (len(groups) > len(found.rows)))
     key = canvas.key(color=canvas.INK, marker="|", ms=9, mew=1.5)
     # Another tool's time need not be the median of the samples that it kept.
-    name = "median and its 95% interval" if rows["time_low"].notna().any() else "reported time"
+    name = "median and its interval" if rows["time_low"].notna().any() else "reported time"
     canvas.legend(layout.figure, ax, {name: key})
     return layout.figure
 

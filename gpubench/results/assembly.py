@@ -31,6 +31,7 @@ POINT_NUMBERS = [
     for name in vars(Record())
     if name in schema.NUMBERS and name not in ("kernel_time", "launches")
 ]
+ROUND_FIELDS = ("median", "fastest", "calibration", "moment")
 # Why a metric may be missing.
 UNCOUNTED = {
     "operations": "the workload does not count its operations",
@@ -114,8 +115,12 @@ def outcomes(records: Sequence[Record]) -> dict[str, np.ndarray]:
 
 
 def _rounds_text(record: Record) -> str:
-    rounds = (f"[{r.median:.7g}, {r.fastest:.7g}, {r.moment:.6f}]" for r in record.rounds)
-    return f"[{', '.join(rounds)}]" if record.rounds else ""
+    """With the `time` that they add up to, so that they follow if a user rescales that."""
+    if len(record.rounds) < 2:
+        return ""
+    columns = {name: [getattr(each, name) for each in record.rounds] for name in ROUND_FIELDS}
+    known = {name: values for name, values in columns.items() if not math.isnan(sum(values))}
+    return json.dumps({"time": record.time.median, **known})
 
 
 def _provenance(points: Sequence[Point], records: Sequence[Record]) -> dict[str, np.ndarray]:

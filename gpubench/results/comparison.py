@@ -1,11 +1,12 @@
 """Two sets of results side by side: which points are the same, and how their times compare.
 
-`join` pairs the points, `compared` gives each pair a ratio, an interval and a verdict, and the
+`join` pairs the points, `compared` gives each pair a ratio and a verdict from `ratios.py`, and the
 functions at the end turn that Dataset into rows and sentences.
 """
 
 import json
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,8 +17,8 @@ import xarray as xr
 
 from gpubench.core.errors import GpubenchError, Status, unknown
 from gpubench.core.parameters import NOT_APPLICABLE, describe_point
-from gpubench.core.record import BATCHES, T_QUANTILES, Estimate
-from gpubench.results import schema
+from gpubench.core.record import Estimate
+from gpubench.results import ratios, schema
 from gpubench.results.layout import codes_of, groups_of, to_grid, to_trials
 from gpubench.results.rivals import REGARDLESS, describe_inputs, input_groups
 from gpubench.results.schema import INPUTS_GROUP, INPUTS_SUMMARY, TRIAL
@@ -73,9 +74,40 @@ class Side:
             return True
         return None if self.value("protocol", point[0]) in ("", NOT_APPLICABLE) else False
 
+    def timings(self, point: Sequence[int]) -> ratios.Timings | None:
+        """None if any of its repeats has no time."""
+        repeats, times, half_width = {}, {}, 0.0
+        for index in point:
+            time = Estimate(*(self.value(n, index) for n in ("time", "time_low", "time_high")))
+            if self.value("status", index) != Status.OK.value or not time.median > 0:
+                return None
+            moment = self.value("measured_at", index)
+            # A second copy of one measurement is no further evidence.
+            key = index if math.isnan(moment) else (moment, time.median)
+            repeats[key], times[key] = self._rounds(index, time.median, moment), time.median
+            if time.low > 0:
+                half_width = max(half_width, math.log(time.high / time.low) / 2)
+        on_gpu = self.value("device_kind", point[0]) == "gpu" and time.low > 0
+        pooled = statistics.median(times.values())
+        return ratios.Timings(list(repeats.values()), pooled, half_width, on_gpu)
+
+    def _rounds(self, index: int, time: float, moment: float) -> list[ratios.Reading]:
+        text = self.value("time_rounds", index)
+        if not (isinstance(text, str) and text.startswith("{")):
+            samples = self.samples(index)
+            fastest = time * samples.min() / np.median(samples) if len(samples) else time
+            return [ratios.Reading(math.log(time), math.log(fastest), math.nan, moment)]
+        found = json.loads(text)
+        times = np.log([found["median"], found["fastest"]]) + math.log(time / found["time"])
+        calibrations = np.log(found.get("calibration") or np.full(times.shape[1], np.nan))
+        return list(map(ratios.Reading, *times.tolist(), calibrations.tolist(), found["moment"]))
+
     def described(self, names: Sequence[str], point: Sequence[int]) -> str:
         labels = {name: self.value(name, point[0]) for name in names}
         return describe_point({n: v for n, v in labels.items() if v not in (NOT_APPLICABLE, "")})
+
+
+Timed = tuple[Side, list[int], ratios.Timings]  # a point of some results, and its timings
 
 
 @dataclass(frozen=True)
@@ -186,95 +218,6 @@ def _disjoint(old: Side, new: Side, names: Sequence[str]) -> GpubenchError:
     )
 
 
-# The ratio of two points' times, and an interval that holds between runs, all in logarithms.
-# Other programs only ever add time, so the fastest sample moves less than the median, and gives
-# the interval's width. The interval covers that width around both the ratio of the medians and the
-# ratio of the fastest samples, so that neither a disturbed median nor one lucky sample decides.
-
-# The standard deviation between runs that is assumed until repeats show another: twice an H100's,
-# a shared virtual CPU's, and that CPU's when the samples add up to less than BRIEF_SECONDS.
-GPU_SPREAD, CPU_SPREAD, BRIEF_SPREAD = 0.02, 0.17, 0.21
-BRIEF_SECONDS = 0.08
-# If the median is far above the fastest sample, that was probably slowed too, by this share of it.
-UNSEEN_DISTURBANCE = 0.35
-# Drift that outlasts a run is not averaged away by its repeats. Its variance, as a share of theirs.
-LASTING_DRIFT = 0.25
-STANDARD_ERRORS = 2.0
-FEWEST_TURNS = 3
-
-
-class Repeat(NamedTuple):
-    """One measurement, in logarithms. `spread` is the deviation to expect of another like it."""
-
-    median: float
-    fastest: float
-    spread: float
-    moment: float
-
-
-def _repeat_of(time: Estimate, samples: np.ndarray, moment: float, *, on_gpu: bool) -> Repeat:
-    disturbance = math.log(np.median(samples) / samples.min()) if len(samples) else 0.0
-    spread = CPU_SPREAD if samples.sum() >= BRIEF_SECONDS else BRIEF_SPREAD
-    if time.low > 0:
-        within = math.log(time.high / time.low) / (2 * T_QUANTILES[BATCHES])
-        spread = max(GPU_SPREAD if on_gpu else spread, within, UNSEEN_DISTURBANCE * disturbance)
-    median = math.log(time.median)
-    return Repeat(median, median - disturbance, spread, moment)
-
-
-def _took_turns(old: Sequence[Repeat], new: Sequence[Repeat]) -> bool:
-    """Whether both were measured once before either was measured again. Give them in order."""
-    if len(old) != len(new) or len(old) < FEWEST_TURNS:
-        return False
-    turns = np.array([(a.moment, b.moment) for a, b in zip(old, new, strict=True)])
-    return bool((turns.max(axis=1)[:-1] < turns.min(axis=1)[1:]).all())
-
-
-def _ratio_in_turns(old: Sequence[Repeat], new: Sequence[Repeat]) -> Estimate:
-    """Drift cancels within a turn, so the turns' ratios are independent, and Student's t holds."""
-    from scipy.special import stdtrit
-
-    medians, fastest = (np.array(new) - np.array(old)).T[:2]
-    error = fastest.std(ddof=1) / math.sqrt(len(fastest))
-    return _covering(np.median(medians), fastest.mean(), stdtrit(len(fastest) - 1, 0.975) * error)
-
-
-def _ratio_of_runs(old: Sequence[Repeat], new: Sequence[Repeat]) -> Estimate:
-    (old_fastest, old_variance), (new_fastest, new_variance) = _level(old), _level(new)
-    width = STANDARD_ERRORS * math.sqrt(old_variance + new_variance)
-    return _covering(
-        math.log(_pooled_time(new) / _pooled_time(old)), new_fastest - old_fastest, width
-    )
-
-
-def _pooled_time(repeats: Sequence[Repeat]) -> float:
-    return float(np.median([math.exp(repeat.median) for repeat in repeats]))
-
-
-def _level(repeats: Sequence[Repeat]) -> tuple[float, float]:
-    """The mean of a run's fastest samples, and its variance. The assumed spread counts once."""
-    count = len(repeats)
-    mean = sum(repeat.fastest for repeat in repeats) / count
-    assumed = sum(repeat.spread**2 for repeat in repeats) / count
-    variance = (assumed + sum((repeat.fastest - mean) ** 2 for repeat in repeats)) / count
-    return mean, variance * (1 / count + LASTING_DRIFT)
-
-
-def _covering(typical: float, fastest: float, width: float) -> Estimate:
-    ends = min(typical, fastest) - width, max(typical, fastest) + width
-    return Estimate(*np.exp([typical, *ends]).tolist())
-
-
-def _verdict_of(ratio: Estimate, threshold: float) -> str:
-    """A change is called only if it is both significant and large enough to matter."""
-    bound = 1 + threshold
-    if ratio.low > 1 and ratio.median > bound:
-        return "slower"
-    if ratio.high < 1 and ratio.median < 1 / bound:
-        return "faster"
-    return "same" if 1 / bound <= ratio.low and ratio.high <= bound else "ambiguous"
-
-
 VERDICTS = ("slower", "faster", "same", "ambiguous")
 VARIABLES = {
     "old_time": {"units": "s", "long_name": "old time"},
@@ -288,16 +231,17 @@ VARIABLES = {
     "new_status": {"long_name": "how the new point ended"},
     "message": {"long_name": "what to do about it"},
 }
-IN_TURNS = (
-    "measure both in three turns or more, as gb.run({'old': ..., 'new': ...}, "
-    "protocol=gb.Protocol(repeats=12, budget=0.02)) does"
-)
-UNREPEATED = (
-    "A single run cannot tell a change of this size from drift. Repeat each with "
-    f"gb.Protocol(repeats=5), or better, {IN_TURNS}."
-)
+IN_TURNS = "measure both in turns, as gb.compare(old_workload, new_workload, params=...) does"
+UNREPEATED = f"A single round cannot tell a change of this size from drift. To do so, {IN_TURNS}."
 DRIFTING = f"The machine may have drifted this much between the runs. To cancel that, {IN_TURNS}."
-TOO_FEW_TURNS = "The turns disagree too much. Take more repeats, or accept a larger threshold."
+MACHINE_CHANGED = f"The machine itself was slower during the {{}} run. Repeat that, or {IN_TURNS}."
+# A change in the calibration that is worth naming as the cause, in logarithms.
+TELLING_CHANGE = 0.1
+TOO_FEW_TURNS = (
+    "The turns disagree too much. Accept a larger threshold, or take more, as "
+    "gb.compare(old_workload, new_workload, params=...) does."
+)
+OUT_OF_TIME = "The turns had not decided when their time was spent. Raise budget or threshold."
 OTHER_INPUTS = (
     "The two had different inputs, {} against {}. Give both the same, and seed any that are "
     f"random. To compare them regardless, use {REGARDLESS}."
@@ -325,9 +269,12 @@ class Outcome(NamedTuple):
     message: str
 
 
-def compared(old: Side, new: Side, join: Join, threshold: float) -> xr.Dataset:
-    """A Dataset of `VARIABLES`, with an entry for each pair."""
-    outcomes = [_judged(old, a, new, b, threshold) for a, b in join.pairs]
+def compared(old: Side, new: Side, join: Join, threshold: float, decided: int = 0) -> xr.Dataset:
+    """A Dataset of `VARIABLES`, with an entry for each pair.
+
+    decided: how many pairs were measured until their turns decided, if any were.
+    """
+    outcomes = [_judged(old, a, new, b, threshold, decided) for a, b in join.pairs]
     columns = {
         name: schema.label_array(getattr(outcome, name) for outcome in outcomes)
         for name in VARIABLES
@@ -342,10 +289,12 @@ def compared(old: Side, new: Side, join: Join, threshold: float) -> xr.Dataset:
     return _as_grid(trials, [name for name in swept if name in join.on], TRIAL in swept)
 
 
-def _judged(old: Side, a: list[int], new: Side, b: list[int], threshold: float) -> Outcome:
+def _judged(
+    old: Side, a: list[int], new: Side, b: list[int], threshold: float, decided: int
+) -> Outcome:
     statuses = old.status(a), new.status(b)
-    before, after = _repeats(old, a), _repeats(new, b)
-    old_time, new_time = (_pooled_time(r) if r else math.nan for r in (before, after))
+    before, after = old.timings(a), new.timings(b)
+    old_time, new_time = (side.time if side else math.nan for side in (before, after))
     ratio, in_turns = Estimate(), False
     if not before or not after:
         word, side, point = ("old", old, a) if after else ("new", new, b)
@@ -353,20 +302,36 @@ def _judged(old: Side, a: list[int], new: Side, b: list[int], threshold: float) 
         advice = f"The {word} point is {side.status(point)} and has no time. {next(causes, '')}"
     elif inputs := _other_inputs(old, a, new, b):
         advice = OTHER_INPUTS.format(*inputs)
-    elif before == after and not math.isnan(before[0].moment):
-        ratio, advice = Estimate(1.0, 1.0, 1.0), IDENTICAL
-    elif old.key(["device", "host"], a) == new.key(["device", "host"], b) and (
-        in_turns := _took_turns(before, after)
-    ):
-        ratio, advice = _ratio_in_turns(before, after), TOO_FEW_TURNS
     else:
-        ratio = _ratio_of_runs(before, after)
-        advice = DRIFTING if min(len(before), len(after)) > 1 else UNREPEATED
-    verdict = _verdict_of(ratio, threshold)
+        ratio, in_turns, advice = ratio_of((old, a, before), (new, b, after), decided)
+    verdict = ratios.verdict_of(ratio, threshold)
     if verdict == "faster" and old.is_verified(a) and new.is_verified(b) is False:
         verdict, advice = "ambiguous", UNCHECKED
     message = advice.strip() if verdict == "ambiguous" or advice is IDENTICAL else ""
     return Outcome(old_time, new_time, *ratio, verdict, in_turns, *statuses, message)
+
+
+def ratio_of(old: Timed, new: Timed, decided: int = 0) -> tuple[Estimate, bool, str]:
+    """New over old; whether they took turns; and what to do if that leaves too much doubt."""
+    before, after = old[2], new[2]
+
+    def agree(*names: str) -> bool:
+        return old[0].key(names, old[1]) == new[0].key(names, new[1])
+
+    taken = [[(r.moment, r.median) for r in side.rounds] for side in (before, after)]
+    if taken[0] == taken[1] and not math.isnan(taken[0][0][0]):
+        return Estimate(1.0, 1.0, 1.0), False, IDENTICAL
+    if agree("device", "host") and (
+        turns := ratios.turns(before.rounds, after.rounds)
+        or ratios.turns(before.by_repeat, after.by_repeat)
+    ):
+        advice = OUT_OF_TIME if decided else TOO_FEW_TURNS
+        return ratios.ratio_in_turns(turns, decided), True, advice
+    alike = agree("device", "timer", "threads")
+    advice = DRIFTING if max(map(len, taken)) > 1 else UNREPEATED
+    if alike and abs(change := ratios.machine_change(before, after)) > TELLING_CHANGE:
+        advice = MACHINE_CHANGED.format("new" if change > 0 else "old")
+    return ratios.ratio_of_runs(before, after, calibrated_alike=alike), False, advice
 
 
 def _other_inputs(old: Side, a: list[int], new: Side, b: list[int]) -> tuple[str, str] | None:
@@ -379,20 +344,6 @@ def _other_inputs(old: Side, a: list[int], new: Side, b: list[int]) -> tuple[str
     found = [side.value(INPUTS_SUMMARY, i) for side, point in ((old, a), (new, b)) for i in point]
     known = [text for text in found if isinstance(text, str) and text not in ("", NOT_APPLICABLE)]
     return describe_inputs(known) if max(input_groups(known), default=1) > 1 else None
-
-
-def _repeats(side: Side, point: list[int]) -> list[Repeat]:
-    """A point's repeats in the order taken; none if any of them has no time."""
-    repeats = {}
-    for index in point:
-        time = Estimate(*(side.value(name, index) for name in ("time", "time_low", "time_high")))
-        if side.value("status", index) != Status.OK.value or not time.median > 0:
-            return []
-        moment, kind = (side.value(name, index) for name in ("measured_at", "device_kind"))
-        repeat = _repeat_of(time, side.samples(index), moment, on_gpu=kind == "gpu")
-        # A second copy of one measurement is no further evidence.
-        repeats[index if math.isnan(moment) else (moment, time.median)] = repeat
-    return sorted(repeats.values(), key=lambda repeat: repeat.moment)
 
 
 def _as_grid(trials: xr.Dataset, dimensions: list[str], keep_trials: bool) -> xr.Dataset:

@@ -24,7 +24,7 @@ INPUTS_SUMMARY, INPUTS_GROUP = "inputs_summary", "inputs_group"
 NUMBERS = {
     **{metric.name: (metric.units, metric.long_name) for metric in STANDARD_METRICS},
     **{
-        f"{name}_{end}": ("s", f"{word} end of the 95% interval of {name}")
+        f"{name}_{end}": ("s", f"{word} end of the interval of {name}: see interval_kind")
         for name in WITH_INTERVALS
         for end, word in (("low", "lower"), ("high", "upper"))
     },
@@ -49,7 +49,8 @@ TEXTS = {
     "status": "how the point ended",
     "message": "why, in words",
     "check": "how much of the output was checked",
-    "time_rounds": "each round's median, fastest sample and moment (JSON)",
+    "time_rounds": "each round's median, fastest sample, calibration and moment (JSON)",
+    "interval_kind": "whether the interval is a 95% one between runs, or holds only within a run",
     "timer": "what measured the time",
     "parameters": "the parameters that repeat the point (JSON)",
     "problem": "the problem parameters (JSON)",

@@ -1,5 +1,6 @@
 """Each point against the baseline's point for the same problem."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,9 +12,10 @@ import xarray as xr
 from gpubench.core.errors import GpubenchError, unknown
 from gpubench.core.parameters import NOT_APPLICABLE, label
 from gpubench.results import schema
-from gpubench.results.layout import codes_of, in_natural_order
+from gpubench.results.comparison import Side, ratio_of
+from gpubench.results.layout import codes_of, groups_of, in_natural_order, to_trials
 from gpubench.results.points import Points, counted, listed, points, winners
-from gpubench.results.rivals import in_order, input_groups, sign_of
+from gpubench.results.rivals import in_order, input_groups, sign_of, with_inputs_group
 from gpubench.results.schema import INPUTS_GROUP, INPUTS_SUMMARY, numeric_names
 from gpubench.results.tables import count_of, follows, is_ok
 from gpubench.workloads.base import CUSTOM
@@ -22,6 +24,8 @@ from gpubench.workloads.base import CUSTOM
 MOST_CONFIGURATIONS = 12
 # The code of a label that a workload lacks, which agrees with every value.
 ANY = -1
+# A column that numbers the points, under a name that no parameter can have.
+POINT = "point number"
 
 
 def speedups(
@@ -36,6 +40,7 @@ def speedups(
         raise unknown("metric", metric, numeric_names(ds))
     found = points(ds, [metric])
     found.check_labels(*axes)
+    found = replace(found, rows=found.rows.assign(**{POINT: np.arange(len(found.rows))}))
     chosen = _resolved(found, baseline, metric)
     found = replace(found, varying=list(dict.fromkeys([*found.varying, *chosen])))
     shown = [*chosen, *filter(None, axes)]
@@ -53,6 +58,8 @@ def speedups(
     baselines = _baselines(found, chosen, context, metric, is_strict)
     baselines[_had_other_inputs(rows, baselines)] = -1
     rows = rows.assign(**_ratios(rows, baselines, metric, sign_of(ds, metric)), is_baseline=is_base)
+    if metric == "time" or ds[metric].attrs.get("time_exponent"):
+        rows = rows.assign(**_as_compared(ds, rows, baselines, metric))
     alone = int((is_ok(rows) & rows[metric].notna() & rows["speedup"].isna()).sum())
     is_checked = rows["verified"].to_numpy(bool)
     is_unchecked = ~is_checked & (rows["protocol"] != "").to_numpy()  # or another tool checked
@@ -228,3 +235,28 @@ def _ratios(rows: pd.DataFrame, baselines: np.ndarray, metric: str, sign: int) -
         for name, end in zip(("speedup_low", "speedup_high"), ends, strict=True):
             columns[name] = np.where(is_itself, np.nan, end)
     return columns
+
+
+def _as_compared(
+    ds: xr.Dataset, rows: pd.DataFrame, baselines: np.ndarray, metric: str
+) -> dict[str, np.ndarray]:
+    """Speed-ups in a metric that follows from time, with the ratio and interval of `gb.compare`."""
+    side = Side(with_inputs_group(to_trials(ds)))
+    groups = groups_of(side.trials, side.labels)
+    trials = {groups[point[0]]: point for point in side.points}
+    power = -sign_of(ds, metric) * ds[metric].attrs.get("time_exponent", 1)
+
+    @functools.cache
+    def timed(row: int) -> Any:
+        point = trials[rows[POINT].iat[row]]
+        return side, point, side.timings(point)
+
+    found = np.full((len(rows), 3), np.nan)
+    found[:, 0] = rows["speedup"]
+    for row in np.flatnonzero(rows["speedup"].notna() & (baselines != np.arange(len(rows)))):
+        base, own = timed(baselines[row]), timed(row)
+        if base[2] and own[2] and (base[2].half_width or own[2].half_width or len(own[1]) > 1):
+            ratio = np.array(ratio_of(base, own)[0]) * base[2].time / own[2].time
+            median, *ends = found[row, 0] * ratio**power
+            found[row] = median, *sorted(ends)
+    return dict(zip(("speedup", "speedup_low", "speedup_high"), found.T, strict=True))

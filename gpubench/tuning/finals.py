@@ -121,7 +121,7 @@ class Evaluator:
                 for trial in finalists if number % 2 == 0 else reversed(finalists):
                     self._measure_again(session, trial, protocol, number)
             for trial, start in zip(finalists, before, strict=True):
-                record = pooled(trial.rounds[start:], self.protocol)
+                record = pooled(trial.rounds[start:], self.protocol, for_ranking=True)
                 trial.record = dataclasses.replace(
                     record,
                     build_time=trial.record.build_time,  # building again read the driver's cache

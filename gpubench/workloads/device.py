@@ -512,6 +512,10 @@ class DeviceRunner(Runner):
         self._compare_on_device(solve)
         return solve.timing
 
+    def time_fixed_work(self) -> float:
+        self.link.enter(Phase.HOST)
+        return self._context.harness.time_fixed_work()
+
     def verify_again(self) -> None:
         """This pass times the transfers too, apart from the samples, which they would disturb."""
         protocol, trips, started = self.protocol, self._round_trips, time.perf_counter()

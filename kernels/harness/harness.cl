@@ -1,7 +1,13 @@
-// The kernels that measuring itself needs. Memory is handled 16 bytes to a work-item.
+// The kernels that measuring itself needs. Large buffers take 16 bytes to a work-item.
 
 // Does nothing, so its time is the timer's floor.
 __kernel void nothing(__global uint *flags) {}
+
+// The calibration: fixed work, which is slower while cores are shared or far apart.
+__kernel void mirror(__global uint *to, __global const uint *from) {
+    int i = get_global_id(0), n = get_global_size(0);
+    to[i] = from[n - 1 - i] + from[(i + n / 2) % n] + 1;
+}
 
 // Raises flags[slot] if the two buffers differ in any bit.
 __kernel void differs(__global const uint4 *a, __global const uint4 *b, ulong count,
