@@ -20,7 +20,7 @@ from gpubench.core.parameters import NOT_APPLICABLE, describe_point
 from gpubench.core.record import Estimate
 from gpubench.results import ratios, schema
 from gpubench.results.layout import codes_of, groups_of, to_grid, to_trials
-from gpubench.results.rivals import REGARDLESS, describe_inputs, input_groups
+from gpubench.results.rivals import REGARDLESS, describe_inputs, input_groups, share_arrays
 from gpubench.results.schema import INPUTS_GROUP, INPUTS_SUMMARY, TRIAL
 from gpubench.workloads.base import CUSTOM
 
@@ -295,16 +295,18 @@ def _judged(
     statuses = old.status(a), new.status(b)
     before, after = old.timings(a), new.timings(b)
     old_time, new_time = (side.time if side else math.nan for side in (before, after))
-    ratio, in_turns = Estimate(), False
+    ratio, in_turns, inputs = Estimate(), False, _other_inputs(old, a, new, b)
     if not before or not after:
         word, side, point = ("old", old, a) if after else ("new", new, b)
         causes = (side.value("message", i) for i in point if side.value("status", i) != "ok")
         advice = f"The {word} point is {side.status(point)} and has no time. {next(causes, '')}"
-    elif inputs := _other_inputs(old, a, new, b):
-        advice = OTHER_INPUTS.format(*inputs)
     else:
         ratio, in_turns, advice = ratio_of((old, a, before), (new, b, after), decided)
     verdict = ratios.verdict_of(ratio, threshold)
+    # A plain number among the arguments may be a setting, and a guard must not miss what it costs.
+    if before and after and inputs and not (verdict == "slower" and share_arrays(inputs)):
+        ratio, verdict = Estimate(), "ambiguous"
+        advice = OTHER_INPUTS.format(*describe_inputs(inputs))
     if verdict == "faster" and old.is_verified(a) and new.is_verified(b) is False:
         verdict, advice = "ambiguous", UNCHECKED
     message = advice.strip() if verdict == "ambiguous" or advice is IDENTICAL else ""
@@ -334,16 +336,16 @@ def ratio_of(old: Timed, new: Timed, decided: int = 0) -> tuple[Estimate, bool, 
     return ratios.ratio_of_runs(before, after, calibrated_alike=alike), False, advice
 
 
-def _other_inputs(old: Side, a: list[int], new: Side, b: list[int]) -> tuple[str, str] | None:
+def _other_inputs(old: Side, a: list[int], new: Side, b: list[int]) -> list[str]:
     """A pair's inputs if they differ, unless the user chose to pair two problems."""
     problem = (name for name in schema.with_role(old.trials, "problem") if name != INPUTS_GROUP)
     shared = [name for name in problem if name in new.labels]
     values = zip(old.key(shared, a), new.key(shared, b), strict=True)
     if any(x != y and not {x, y} & {NOT_APPLICABLE, CUSTOM} for x, y in values):
-        return None
+        return []
     found = [side.value(INPUTS_SUMMARY, i) for side, point in ((old, a), (new, b)) for i in point]
     known = [text for text in found if isinstance(text, str) and text not in ("", NOT_APPLICABLE)]
-    return describe_inputs(known) if max(input_groups(known), default=1) > 1 else None
+    return known if max(input_groups(known), default=1) > 1 else []
 
 
 def _as_grid(trials: xr.Dataset, dimensions: list[str], keep_trials: bool) -> xr.Dataset:
@@ -364,7 +366,7 @@ def differences(old: Side, new: Side, join: Join) -> list[str]:
         for name in (name for name in before if before[name] != after.get(name, before[name])):
             found.setdefault(name, (before[name], after[name]))
         if inputs := _other_inputs(old, a, new, b):
-            found.setdefault("their inputs", inputs)
+            found.setdefault("their inputs", describe_inputs(inputs))
     if "variant" in found and schema.has_versions(old.trials):  # versions, meant to differ
         expected = {"app", "variant", "app_variant", *schema.with_role(old.trials, "tuning")}
         found = {name: values for name, values in found.items() if name not in expected}

@@ -110,6 +110,12 @@ def with_inputs_group(ds: xr.Dataset) -> xr.Dataset:
     return ds.assign_coords({INPUTS_GROUP: label})
 
 
+def share_arrays(summaries: Sequence[str]) -> bool:
+    """Whether these inputs hold arrays, and differ at most in the plain numbers beside them."""
+    arrays = [[part for part in text.split(", ") if "[" in part] for text in summaries]
+    return all(arrays) and max(input_groups([", ".join(each) for each in arrays])) == 1
+
+
 def describe_inputs(summaries: Sequence[str]) -> tuple[str, str]:
     """The inputs of the first two of several groups, for a message."""
     examples = dict(zip(input_groups(summaries), summaries, strict=True))

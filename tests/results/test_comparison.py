@@ -47,7 +47,7 @@ def test_the_ratio_is_new_over_old_on_the_results_own_grid(ladder):
 def test_one_run_on_a_cpu_proves_only_a_large_change(on_cpu):
     result = gb.compare(on_cpu, later(on_cpu, 1.25))
     assert verdicts(result) == {"ambiguous"}
-    assert "gb.Protocol(repeats=" in result.message.values.flat[0]
+    assert "A single round" in result.message.values.flat[0]
     assert verdicts(gb.compare(on_cpu, later(on_cpu, 2))) == {"slower"}
 
 
@@ -68,7 +68,7 @@ def test_turns_cancel_drift_and_separate_runs_do_not(on_cpu):
     assert verdicts(gb.compare(old, new, threshold=0.2)) == {"same"}
     apart = gb.compare(old, later(new, seconds=1e5))
     assert (apart.verdict.item(), apart.in_turns.item()) == ("ambiguous", False)
-    assert "in three turns or more" in apart.message.item()
+    assert "measure both in turns" in apart.message.item()
 
 
 def test_a_disturbed_median_is_no_regression(ladder):

@@ -9,6 +9,7 @@ from gpubench.results.rivals import input_groups
 from gpubench.widgets.tables import winners_html
 
 pytestmark = pytest.mark.filterwarnings("error::gpubench.GpubenchWarning")
+TIMES = ("time", "time_low", "time_high")
 PROTOCOL = gb.Protocol(samples=3, warmup=0)
 X = np.random.default_rng(0).random(300)
 
@@ -96,7 +97,13 @@ def test_one_point_on_other_inputs_is_no_repeat_in_any_order_of_joining(usual, s
 def test_a_number_among_the_inputs_counts():
     a, b = (saxpy(args=[*saxpy_arguments(1000)[:2], np.float32(a), np.int32(1000)]) for a in (2, 9))
     with pytest.warns(gb.GpubenchWarning, match="their inputs"):
-        assert np.isnan(gb.compare(*(gb.run(f, protocol=PROTOCOL) for f in (a, b))).ratio)
+        old, new = (gb.run(f, protocol=PROTOCOL) for f in (a, b))
+        quicker, slower = (
+            gb.compare(old, new.assign({name: old[name] * factor for name in TIMES}))
+            for factor in (1e-4, 1e4)
+        )
+    assert np.isnan(quicker.ratio) and "different inputs" in quicker.message.item()
+    assert slower.verdict.item() == "slower"
 
 
 def test_a_data_file_that_has_changed_is_other_inputs(tmp_path):
