@@ -148,7 +148,7 @@ def stopped():
 
 
 def test_a_lock_file_is_removed_at_exit_unless_it_is_held(tmp_path, monkeypatch):
-    monkeypatch.setattr(locks.tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("GPUBENCH_LOCK_DIR", str(tmp_path))
     monkeypatch.setattr(locks, "_lock_files", set())
     with locks.holding("card", stopped()):
         locks._remove_lock_files()
@@ -165,7 +165,7 @@ def test_a_lock_on_a_file_that_was_just_removed_does_not_count(tmp_path, monkeyp
         return descriptor
 
     opening = locks._open_lock_file
-    monkeypatch.setattr(locks.tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("GPUBENCH_LOCK_DIR", str(tmp_path))
     monkeypatch.setattr(locks, "_open_lock_file", open_then_lose)
     with pytest.raises(Cancelled), locks.holding("card", stopped()):
         pass
