@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 import scipy
 import xarray as xr
+from repositories import Repository
 from support import SAXPY, saxpy, saxpy_arguments
 
 import gpubench as gb
@@ -30,7 +31,7 @@ NEEDS = {
     "a download": r"gb\.published\.(?!sources)",
 }
 # Pages whose examples take several seconds each, which `make notebooks` runs.
-SLOW = {"applications", "characterising", "comparing", "plots", "simulating", "tuning"}
+SLOW = {"applications", "characterising", "comparing", "guarding", "plots", "simulating", "tuning"}
 
 
 def examples(page):
@@ -96,6 +97,13 @@ def existing_code():
     return {"args": saxpy_arguments, "reference": lambda y, x, a, n: [y + a * x]}
 
 
+def a_repository():
+    shutil.copytree(ROOT / "examples" / "guarded", ".", dirs_exist_ok=True)
+    repository = Repository(".")
+    repository.git("tag", "v1.0", repository.commit())
+    repository.commit()
+
+
 def other_tools_files():
     profile = (
         '==7== Profiling result:\n"Type","Time(%)","Time","Calls","Avg","Min","Max","Name"\n'
@@ -121,6 +129,7 @@ GIVEN = {
     "comparing.md": two_runs,
     "existing-code.md": existing_code,
     "formats.md": other_tools_files,
+    "guarding.md": a_repository,
     "notebook.md": a_kernel,
     "plots.md": results_to_plot,
     "reports.md": lambda: {"ds": gb.recorded("h100_floyd_warshall")},

@@ -93,7 +93,7 @@ def _mark_failures(panel: Axes, rows: pd.DataFrame) -> dict[str, Artist]:
         return {}
     style: dict[str, Any] = {"color": canvas.FAILED, "marker": "x", "linestyle": "none"}
     places = failed["place"].unique()
-    panel.plot(places, [0.03] * len(places), transform=panel.get_xaxis_transform(), **style)
+    panel.plot(places, [0.97] * len(places), transform=panel.get_xaxis_transform(), **style)
     return {", ".join(failed["status"].unique()): canvas.key(**style)}
 
 
