@@ -122,11 +122,11 @@ class Checkout:
         self, name: str, path: Sequence[str] | None, target: Any = None
     ) -> ModuleSpec | None:
         """As an import finder: what any other finds in the user's tree comes from this version."""
-        finders = (each for each in sys.meta_path if each is not self)
+        finders = sys.meta_path[sys.meta_path.index(self) + 1 :]
         found = (
             each.find_spec(name, path, target) for each in finders if hasattr(each, "find_spec")
         )
-        if (spec := next(filter(None, found), None)) is None or not self.is_copy:
+        if (spec := next(filter(None, found), None)) is None:
             return spec
         folders = list(spec.submodule_search_locations or ())
         mapped = [self._mapped(folder) for folder in folders]
@@ -169,7 +169,7 @@ class Checkout:
         )
         sys.modules.update(self._modules)
         sys.path[:] = self.path
-        sys.meta_path.insert(0, self)
+        sys.meta_path[:0] = [self] * self.is_copy
         sys.dont_write_bytecode = sys.dont_write_bytecode or not self.is_copy
         os.environ.update(self.variables if with_variables else {})
         _change_folder(self.cwd)
@@ -180,7 +180,7 @@ class Checkout:
         self._modules, self.path, self.cwd = self._take_modules(), sys.path[:], Path.cwd()
         sys.modules.update(before.modules)
         sys.path[:] = before.path
-        sys.meta_path.remove(self)
+        sys.meta_path[:] = [each for each in sys.meta_path if each is not self]
         sys.dont_write_bytecode = before.dont_write_bytecode
         if before.environment:
             expected = before.environment | self.variables

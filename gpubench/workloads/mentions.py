@@ -12,7 +12,7 @@ from typing import Any
 from gpubench.core.fingerprint import INSTALLED, fingerprint
 
 # Too general to say anything of a function.
-UNTELLING = {*sys.stdlib_module_names, "gpubench", "__main__"}
+UNTELLING = {*sys.stdlib_module_names, "gpubench", "__main__", ""}  # "" is `from . import`
 
 
 @dataclass
