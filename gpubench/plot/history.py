@@ -47,15 +47,23 @@ def history(ds: xr.Dataset, y: str = "time", *, ax: Axes | None = None) -> Figur
     styles = canvas.styles_of(rows["line"])
     for line in split(timed, ["line"]):
         _draw_line(panel, line, y, styles[line["line"].iloc[0]])
-    if canvas.spans_decades(timed[y]):
-        panel.set_yscale("log")
-    panel.margins(y=MARGIN)
+    _scale(panel, timed[y])
     keys = canvas.line_keys(styles) | _mark_steps(panel, timed, y) | _mark_failures(panel, rows)
     _label_commits(panel, commits, rows)
     canvas.label_metric(panel.yaxis, ds[y])
     canvas.caption_panel(panel, title_of(timed), _unmeasured(rows))
     canvas.legend(figure, ax, keys)
     return figure
+
+
+def _scale(panel: Axes, values: pd.Series) -> None:
+    """By the values alone, or one commit's wide interval would flatten every step."""
+    low, high = values.min(), values.max()
+    if canvas.spans_decades(values):
+        factor = (high / low) ** MARGIN
+        panel.set(yscale="log", ylim=(low / factor, high * factor))
+    elif room := MARGIN * max(high - low, abs(high) / 2):
+        panel.set_ylim(low - room, high + room)
 
 
 def _draw_line(panel: Axes, line: pd.DataFrame, y: str, style: dict[str, Any]) -> None:
