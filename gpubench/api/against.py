@@ -1,6 +1,5 @@
 """Comparing a workload at two versions of its repository."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from gpubench.api import comparing, running
+from gpubench.api import comparing
 from gpubench.api.project import Name, Versions
 from gpubench.api.running import Params, Progress, Store
 from gpubench.core import git
@@ -49,9 +48,7 @@ class Asked:
             params if isinstance(params, Space) else Space({} if params is None else params)
         )
         # Now, since `gb.compare` would refuse them only after a whole pass.
-        for name, value in (("threshold", self.threshold), ("budget", self.budget or 0)):
-            if not isinstance(value, int | float) or not 0 <= value < math.inf:
-                raise GpubenchError(f"{name}={value!r} must be a number, 0 or more.")
+        comparing.check_settings(self.threshold, 1 if self.budget is None else self.budget)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -78,9 +75,9 @@ class Asked:
         read_request({"commit": version}, self.space, self.device, self.inputs)
 
     def compare(self, old: Version, new: Version) -> xr.Dataset:
-        ds = running.run({"old": old, "new": new}, self.space, **self.options)
-        a, b = (ds.gb.sel(variant=label) for label in ("old", "new"))
-        return comparing.compare(a, b, threshold=self.threshold)
+        budget = {} if self.budget is None else {"budget": self.budget}
+        keywords = self.options | budget
+        return comparing.compare(old, new, params=self.space, threshold=self.threshold, **keywords)
 
 
 def _version(member: Any) -> Version:
@@ -99,7 +96,13 @@ def against(names: Sequence[Name], revision: str, asked: Asked, share: Sequence[
         versions.rest()
         results = {}
         for labels in (labels for labels in new if labels in old and not interrupts):
-            results[labels] = asked.compare(old[labels], new[labels])
+            try:
+                results[labels] = asked.compare(old[labels], new[labels])
+            except GpubenchError:
+                if not interrupts:  # which may leave nothing to compare
+                    raise
+    if interrupts and not results:
+        raise KeyboardInterrupt
     if not results:
         raise GpubenchError(f"{revision} has none of the working tree's workloads. Name another.")
     ds = _joined(results)

@@ -58,8 +58,7 @@ def compare(
         >>> gb.compare(ds.sel(variant="baseline"), ds.sel(variant="tuned")).verdict.item()
         'faster'
     """
-    if not isinstance(threshold, Real) or not 0 <= float(threshold) < math.inf:
-        raise GpubenchError(f"threshold={threshold!r} must be a fraction, such as 0.05 for 5%.")
+    check_settings(threshold, budget)
     if _are_results(old, new):
         if (params, inputs, protocol, store, executor) != (None,) * 5 or device != "auto":
             raise GpubenchError(
@@ -69,14 +68,19 @@ def compare(
         return _compared(old, new, on, float(threshold))
     if isinstance(on, Mapping | Space) and params is None:  # in the place where `gb.run` has it
         on, params = None, on
-    if not isinstance(budget, Real) or not 0 < float(budget) < math.inf:
-        raise GpubenchError(f"budget={budget!r} must be the seconds for each point, such as 30.")
     versions = {"old": old, "new": new}
     request = read_request(versions, params, device, inputs, executor=executor_for(executor))
     turns = Turns(request, checked_protocol(protocol), float(threshold), float(budget))
     ds = launch(turns, request, store, progress).result()
     old, new = (select(ds, {"variant": label}) for label in versions)
     return _compared(old, new, on, float(threshold), turns.pairs)
+
+
+def check_settings(threshold: Any, budget: Any) -> None:
+    if not isinstance(threshold, Real) or not 0 <= float(threshold) < math.inf:
+        raise GpubenchError(f"threshold={threshold!r} must be a fraction, such as 0.05 for 5%.")
+    if not isinstance(budget, Real) or not 0 < float(budget) < math.inf:
+        raise GpubenchError(f"budget={budget!r} must be the seconds for each point, such as 30.")
 
 
 def _are_results(old: Any, new: Any) -> bool:

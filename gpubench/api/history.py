@@ -277,10 +277,15 @@ class StepSearch:
             return
         old, new = (self._loaded.version(position, self._labels) for position in pair)
         assert not isinstance(old, GpubenchError) and not isinstance(new, GpubenchError)
-        with _quietly():
-            result = self._asked.compare(old, new)
+        try:
+            with _quietly():
+                changes = self._changes(self._asked.compare(old, new))
+        except GpubenchError as error:
+            if hasattr(error, "partial"):  # the run itself failed, and would again
+                raise
+            changes = {}  # the two have no point in common: a preset was changed, say
         self._stop_if_interrupted()
-        self._tested[pair] = self._changes(result)
+        self._tested[pair] = changes
 
     def _stop_if_interrupted(self) -> None:
         if self._interrupts:

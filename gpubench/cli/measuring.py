@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 MEASURING = {
     "repeats": "repetitions of the whole sweep, each in a fresh worker",
+    "rounds": "visits to each point, spread over the run; usually 6",
     "samples": "a fixed number of samples; adaptive otherwise",
     "warmup": "seconds of solving before the first sample",
     "noise": "target half-width of the interval, as a fraction",

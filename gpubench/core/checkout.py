@@ -23,8 +23,8 @@ from gpubench.core.errors import GpubenchError
 from gpubench.core.fingerprint import INSTALLED
 from gpubench.core.observation import PACKAGE
 
-# What no version replaces, even if it lies in the project.
-KEPT_MODULES = ("__main__", "__mp_main__", "gpubench")
+# Even if they lie in the project.
+NEVER_REPLACED = ("__main__", "__mp_main__", "gpubench")
 CODE_SUFFIXES = (".py", ".cl", ".cu", ".h", ".cuh", ".hpp", ".c", ".cpp")
 
 _lock = threading.RLock()
@@ -154,7 +154,7 @@ class Checkout:
                 isinstance(p, str) and p.startswith(tops) and not p.startswith(self._libraries)
                 for p in places
             )
-            if is_own and package not in KEPT_MODULES:
+            if is_own and package not in NEVER_REPLACED:
                 names.append(name)
         return {name: sys.modules.pop(name) for name in names}
 

@@ -229,6 +229,7 @@ VARIABLES = {
     "in_turns": {"long_name": "old and new were measured alternately"},
     "old_status": {"long_name": "how the old point ended"},
     "new_status": {"long_name": "how the new point ended"},
+    "check_lost": {"long_name": "the old point was verified, and the new one has no check"},
     "message": {"long_name": "what to do about it"},
 }
 IN_TURNS = "measure both in turns, as gb.compare(old_workload, new_workload, params=...) does"
@@ -266,6 +267,7 @@ class Outcome(NamedTuple):
     in_turns: bool
     old_status: str
     new_status: str
+    check_lost: bool
     message: str
 
 
@@ -307,10 +309,11 @@ def _judged(
     if before and after and inputs and not (verdict == "slower" and share_arrays(inputs)):
         ratio, verdict = Estimate(), "ambiguous"
         advice = OTHER_INPUTS.format(*describe_inputs(inputs))
-    if verdict == "faster" and old.is_verified(a) and new.is_verified(b) is False:
+    check_lost = bool(old.is_verified(a)) and new.is_verified(b) is False
+    if verdict == "faster" and check_lost:
         verdict, advice = "ambiguous", UNCHECKED
     message = advice.strip() if verdict == "ambiguous" or advice is IDENTICAL else ""
-    return Outcome(old_time, new_time, *ratio, verdict, in_turns, *statuses, message)
+    return Outcome(old_time, new_time, *ratio, verdict, in_turns, *statuses, check_lost, message)
 
 
 def ratio_of(old: Timed, new: Timed, decided: int = 0) -> tuple[Estimate, bool, str]:

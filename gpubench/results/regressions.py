@@ -27,8 +27,7 @@ def concerns(ds: xr.Dataset) -> pd.DataFrame:
     """The comparison's table, with a column `concern`, which is empty for a pair that passes."""
     rows = comparison.table(ds)
     is_broken = (rows["old_status"] == OK) & ~rows["new_status"].isin([OK, Status.PENDING.value])
-    if "old_verified" in rows:
-        is_broken |= (rows["new_status"] == OK) & rows["old_verified"] & ~rows["new_verified"]
+    is_broken |= rows["check_lost"]
     # A pair with different inputs has no ratio, and its times may still hide a slowdown.
     ratio = rows["ratio"].fillna(rows["new_time"] / rows["old_time"])
     is_undecided = (rows["verdict"] == "ambiguous") & (ratio > 1 + ds.attrs["threshold"])
@@ -59,6 +58,8 @@ def summary(ds: xr.Dataset) -> list[str]:
     counts = Counter(rows["verdict"])
     lines = [", ".join(f"{counts[verdict]} {verdict}" for verdict in comparison.VERDICTS) + "."]
     lines += [" ".join(text.split())[:MESSAGE_LENGTH] for text in rows["message"].unique() if text]
+    if count := int(rows["check_lost"].sum()):
+        lines.append(f"{count} point(s) were verified, and now have no reference. Give it back.")
     for word in ("old", "new"):
         lines += [f"Only in {word}: {point}" for point in ds.attrs[f"only_{word}"]]
     return lines

@@ -20,8 +20,8 @@ from support import exit_status
 import gpubench as gb
 from gpubench.results.history import likeliest_step
 
-FLAGS = "--device cpu --samples 2 --warmup 0"
-QUICK = gb.Protocol(samples=2, warmup=0)
+FLAGS = "--device cpu --samples 3 --warmup 0"
+QUICK = gb.Protocol(samples=3, warmup=0)
 PRINTS = """
     import gpubench as gb
     job = gb.Command(["sh", "job.sh"], parse=r"time (\\S+)")
@@ -100,7 +100,8 @@ PROJECT = """
     function = gb.Function(lambda: np.array(versions()), reference=right)
     program = gb.Command(
         [sys.executable, "-Sc", "import mypackage.inner as m; print('time 1e-6 v', m.V)"],
-        parse=r"time (?P<time>\\S+) v (?P<v>\\d)", reference=lambda: {"v": beside.V}, name="program",
+        parse=r"time (?P<time>\\S+) v (?P<v>\\d)", reference=lambda: {"v": beside.V},
+        name="program",
     )
 
     class Application(gb.Application):
