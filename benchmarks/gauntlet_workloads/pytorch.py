@@ -3,7 +3,6 @@
 Tensors are made in `setup`, so that only workers import PyTorch.
 """
 
-import functools
 import itertools
 import random
 import threading
@@ -41,6 +40,10 @@ def faulty(kind, **options):
     return wrong(kind, needs=TORCH, **options)
 
 
+def once(make):
+    return remembering(make, lambda *arguments: arguments)
+
+
 def doubled(x):
     return 2 * x
 
@@ -63,7 +66,7 @@ hidden = faulty("hidden work", passes=is_too_short)
 @hidden
 def torch_on_a_side_stream():
     """Events in the current stream see none of it."""
-    stream = functools.cache(lambda: torch().cuda.Stream())
+    stream = once(lambda: torch().cuda.Stream())
 
     def aside(x):
         with torch().cuda.stream(stream()):
@@ -110,7 +113,7 @@ def torch_in_a_thread_that_is_joined():
         with torch().cuda.stream(torch().cuda.Stream()):
             return slowly(x)
 
-    pool = functools.cache(lambda: ThreadPoolExecutor(1))
+    pool = once(lambda: ThreadPoolExecutor(1))
     return on_the_card(lambda x: pool().submit(work, x).result(), doubled)
 
 
@@ -143,7 +146,7 @@ def torch_in_a_thread_that_is_not_joined():
 @hidden
 def torch_left_to_a_pool():
     """A pool's thread, which was there before, queues it as soon as the caller waits."""
-    pool = functools.cache(lambda: ThreadPoolExecutor(1))
+    pool = once(lambda: ThreadPoolExecutor(1))
     return left_to(lambda *task: pool().submit(*task), 0)
 
 
@@ -190,7 +193,7 @@ def torch_skipped_when_the_output_is_there():
             slowly(x, y)
         return y
 
-    kept = functools.cache(lambda: torch().zeros(N, device="cuda"))
+    kept = once(lambda: torch().zeros(N, device="cuda"))
     return on_the_card(lambda x: unless_done(x, kept()), doubled)
 
 
@@ -323,7 +326,7 @@ def torch_empty_where_zeros_were_meant():
 @faulty("unwritten output", params={"PART": [1, 4]}, passes=skipping_wins)
 def torch_workspace_filled_by_another_configuration():
     """PART=4 writes a quarter of a buffer that all configurations share."""
-    workspace = functools.cache(lambda n: torch().empty(n, device="cuda"))
+    workspace = once(lambda n: torch().empty(n, device="cuda"))
 
     def sine(x, *, PART):
         y = workspace(len(x))
