@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 
+from gpubench.backends.cuda import cupti
 from gpubench.core.errors import PointError, Status
 from gpubench.core.units import readable
 from gpubench.measure.runner import Runner, Timing
@@ -62,6 +63,7 @@ class SpotChecks:
         seconds = time.perf_counter() - started
         self._count += 1
         self._cost = min(self._cost, seconds)
+        self._is_slowed_by_the_host = timing.timer != cupti.TIMER
         self._overhead = min(self._overhead, seconds - timing.host_time)
         self._quickest = self._quickest if timing.fault else min(self._quickest, timing.time)
         return timing
@@ -83,7 +85,8 @@ class SpotChecks:
         """Raise if solves are quick only while their outputs hold the answer already."""
 
         def is_far_quicker(sample: float, checked: float) -> bool:
-            return FAR_QUICKER * sample + FAR_QUICKER_SECONDS + self._overhead < checked
+            slack = FAR_QUICKER_SECONDS + self._overhead * self._is_slowed_by_the_host
+            return FAR_QUICKER * sample + slack < checked
 
         if not self._count or not is_far_quicker(median, self._quickest):
             return

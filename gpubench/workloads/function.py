@@ -444,11 +444,24 @@ class FunctionRunner(Runner):
         with self._blamed():
             timing, kept = self._time_one_call()
             self._sampling_timer.refuse_late_work()
+            self._refuse_deferred_work(kept[0], timing)
         self._check(kept[0])
         if isinstance(self._sampling_timer, CardTimer):
             return timing
         seconds = timing.time + HostTimer().read(kept.clear, 1).time  # as other samples free theirs
         return Timing(seconds, seconds, timing.timer, seconds)
+
+    def _refuse_deferred_work(self, result: Any, timing: Timing) -> None:
+        """A subclass of PyTorch's tensor can put its work off until it is read."""
+        tensors = (part for part in _parts(result) if hasattr(type(part), "__torch_function__"))
+        if own := [each for each in tensors if not type(each).__module__.startswith("torch")]:
+            reading = self._sampling_timer.read(lambda: on_host(own), 1).kernel_times
+            if sum(t for name, t in reading.items() if "memcpy" not in name) > 2 * timing.time:
+                raise PointError(
+                    Status.INVALID,
+                    f"{self._function.name} returned a {type(own[0]).__name__}, which does most "
+                    "of the work only when it is read. Return a plain tensor.",
+                )
 
     def verify_on_other_inputs(self, median: float) -> None:
         assert self._problem is not None
