@@ -39,6 +39,8 @@ __kernel void chase(__global int *end, __global const int *next, int hops) {
 """
 NANOSECONDS = [2_000, 10_000, 100_000]
 SEVERAL = 3
+# How far these overlap is up to the driver, so their kernels' sum is compared too.
+OVERLAPPING = ("streams", "forked graph")
 PROFILED = 100
 FLUSHED_BYTES = 256 << 20
 LINE_WORDS = 32
@@ -144,7 +146,10 @@ def ours():
             assert (ds.status == "ok").all(), ds.message.values
             assert (ds.timer == "CUPTI").all(), ds.timer.values
             for pattern in asked:
-                found[kind, pattern, cache] = 1e6 * ds.time.sel({name: pattern}).values
+                at = ds.sel({name: pattern})
+                found[kind, pattern, cache] = 1e6 * at.time.values
+                if pattern in OVERLAPPING:
+                    found[kind, pattern, "summed"] = 1e6 * at.kernel_time.sum("kernel").values
     return found
 
 
@@ -167,11 +172,16 @@ def profiled(cases):
     spins = iter(sorted((e.start_ns(), e.end_ns()) for e in events if e.name() == "spin"))
     found = {}
     for pattern, cache, _ in launches:
-        each = SEVERAL if pattern in ("several", "streams", "graph", "forked graph") else 1
-        times = [union([next(spins) for _ in range(each)]) for _ in range(PROFILED)]
+        each = SEVERAL if pattern in ("several", "graph", *OVERLAPPING) else 1
+        total = summed if cache == "summed" else union
+        times = [total([next(spins) for _ in range(each)]) for _ in range(PROFILED)]
         found.setdefault((pattern, cache), []).append(statistics.median(times) / 1e3)
     assert next(spins, None) is None
     return found
+
+
+def summed(intervals):
+    return sum(end - start for start, end in intervals)
 
 
 def union(intervals):
@@ -210,7 +220,7 @@ def nvidias():
 
     cuda.bench.register(spin).add_int64_axis("ns", NANOSECONDS)
     with tempfile.NamedTemporaryFile("r") as file, redirect_stdout(None):
-        cuda.bench.run_all_benchmarks(["", "--quiet", "--timeout", "0.5", "--csv", file.name])
+        cuda.bench.run_all_benchmarks(["timers", "--quiet", "--timeout", "0.5", "--csv", file.name])
         rows = list(csv.DictReader(file))
     columns = {"cuda-bench": ("GPU Time (sec)", "cold"), "its batch": ("Batch GPU (sec)", "warm")}
     return {
@@ -226,7 +236,9 @@ def in_a_process(function, *arguments):
 
 def tritons_and_the_truth(cases):
     """The profiler comes last, since it slows the launches that follow it."""
-    return tritons(), profiled(cases)
+    peers, truth = tritons(), profiled(cases)
+    again = profiled([(pattern, "warm") for pattern in ("one", *OVERLAPPING)])
+    return peers | {("profiler, again", *case): times for case, times in again.items()}, truth
 
 
 def errors():
@@ -241,7 +253,7 @@ def show(rows, truth):
     for (timer, *case), times in rows.items():
         gaps = np.subtract(times, truth[tuple(case)])
         figures = (f"{t:8.2f} ({g:+.2f})" for t, g in zip(times, gaps, strict=True))
-        print(f"{timer:19}{', '.join(case):19}", *figures, flush=True)
+        print(f"{timer:19}{', '.join(case):21}", *figures, flush=True)
 
 
 def chain(mebibytes: int) -> list:

@@ -122,8 +122,8 @@ class Timeline:
 class Replay(typing.Protocol):
     """One solve's launches, recorded so that the device need not wait for the host."""
 
-    def run(self, solves: int) -> float:
-        """Do that many solves back to back, and return the seconds that the device took."""
+    def run(self, solves: int, reset: Callable[[], Any] | None = None) -> float:
+        """Do that many solves, each after any `reset`. Returns the seconds of the solves alone."""
 
 
 class Runtime(ABC):

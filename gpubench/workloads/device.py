@@ -502,7 +502,8 @@ class DeviceRunner(Runner):
             return self._workload.finish(self.task.config, self._problem.inputs, dict(downloaded))
 
     def sampler(self) -> Callable[[], Timing]:
-        solver, resolution = self._solver, self._context.runtime.resolution
+        solver = self._solver
+        resolution = 0 if self.task.screening else self._context.runtime.resolution
         return lambda: averaged(lambda: solver.solve(cold=self.is_cold).timing, resolution)
 
     def checked_sample(self) -> Timing:
@@ -610,13 +611,17 @@ class DeviceRunner(Runner):
         return busy
 
     def _burst_of_replays(self, replay: Replay, count: int, solving: bool) -> float:
-        busy, resets = 0.0, count if self.needs_reset else 1
-        for _ in range(resets):
+        def reset() -> None:
             self.link.enter(Phase.SOLVE)
             self._warm_solver.reset(cold=self.is_cold)
-            busy += replay.run(count // resets) if solving else 0
-        self._context.runtime.finish()
-        return busy
+
+        if not solving:
+            return self._burst_of_launches(count, solving)
+        if not self.needs_reset:
+            self.link.enter(Phase.SOLVE)
+            return replay.run(count)
+        starts = range(0, count, MOST_QUEUED)
+        return sum(replay.run(min(MOST_QUEUED, count - start), reset) for start in starts)
 
     def _burst_of_launches(self, count: int, solving: bool) -> float:
         solver, busy = self._warm_solver, 0.0

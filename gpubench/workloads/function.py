@@ -45,6 +45,7 @@ from gpubench.workloads.base import (
 from gpubench.workloads.free_memory import poison_free_blocks, poisoning_allocations
 from gpubench.workloads.function_arguments import KEYWORD, Arguments, as_outputs, copied, split
 from gpubench.workloads.function_timers import (
+    LONG_WATCH_SECONDS,
     WATCH_SECONDS,
     CacheEviction,
     Call,
@@ -421,7 +422,7 @@ class FunctionRunner(Runner):
             with self._blamed():
                 return timer.read(self._ready(), count)
 
-        return lambda: averaged(timed, timer.resolution)
+        return lambda: averaged(timed, 0 if self.task.screening else timer.resolution)
 
     def _time_one_call(self) -> tuple[Timing, list[Any]]:
         """The result is in a list, so that the caller can drop the last reference to it."""
@@ -504,7 +505,7 @@ class FunctionRunner(Runner):
         if isinstance(self._sampling_timer, CardTimer) and not self.can_check:
             with self._blamed():  # it has had no checked samples to do this
                 self._time_one_call()
-                self._sampling_timer.refuse_late_work()
+                self._sampling_timer.refuse_late_work(LONG_WATCH_SECONDS)
         self._refuse_late_changes()
         self._verified(POISONS[1])
 
@@ -660,7 +661,8 @@ class FunctionRunner(Runner):
         time.sleep(WATCH_SECONDS)
         card.wait()
         self.link.enter(Phase.HOST)
-        return bool(card.work().launches)
+        work, unfinished = card.work()
+        return bool(work.launches or unfinished)
 
     def _refuse_wrong_device(self, result: Any) -> None:
         name, device = self._function.name, self.device

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpubench.backends.base import AFTER_SYNC
+from gpubench.backends.base import AFTER_SYNC, Timeline
 from gpubench.backends.cuda import cupti
 from gpubench.core.cores import usable_cores
 from gpubench.core.device import Device
@@ -27,7 +27,8 @@ MOST_CALLS = 1 << 16
 LONGEST_PAUSE = 0.05
 CACHE_LINE = 64
 # How long to watch the card after a call, for work that another thread has yet to queue.
-WATCH_SECONDS = 1e-3
+# Work that comes later than that shows as a wrong output, if there is a reference.
+WATCH_SECONDS, LONG_WATCH_SECONDS = 1e-3, 0.02
 
 Call = Callable[[], Any]
 
@@ -55,7 +56,7 @@ class HostTimer:
         """What it reads for a function that does nothing."""
         return statistics.median(self.read(_nothing, count).time for _ in range(FLOOR_SAMPLES))
 
-    def refuse_late_work(self) -> None:
+    def refuse_late_work(self, seconds: float = WATCH_SECONDS) -> None:
         """Raise if the work of the call that was just read is seen to go on."""
 
 
@@ -94,7 +95,7 @@ class CardTimer(HostTimer):
         started = time.perf_counter()
         self._wait(call())
         host = time.perf_counter() - started
-        work = self._card.work()
+        work = self._work()
         fault = work.fault(host) if work.launches else "a call gave the card no work"
         if not self._has_read:
             self.refuse_late_work()
@@ -114,16 +115,24 @@ class CardTimer(HostTimer):
         self._card.work()
         return self._card.least_time
 
-    def refuse_late_work(self) -> None:
-        time.sleep(WATCH_SECONDS)
+    def refuse_late_work(self, seconds: float = WATCH_SECONDS) -> None:
+        time.sleep(seconds)
         self._card.wait()
-        if late := self._card.work().launches:
-            raise PointError(
-                Status.INVALID,
-                f"{self._function_name} had returned when another thread queued "
-                f"{next(iter(late))}, so its time would be too short. Have it wait for that "
-                "thread, or give sync= a function that does.",
-            )
+        for kernel in self._work().launches:
+            raise self._too_late(kernel)
+
+    def _work(self) -> Timeline:
+        work, unfinished = self._card.work()
+        for kernel in unfinished:  # the card has been waited for, so it was queued since
+            raise self._too_late(kernel)
+        return work
+
+    def _too_late(self, kernel: str) -> PointError:
+        return PointError(
+            Status.INVALID,
+            f"{self._function_name} had returned when another thread queued {kernel}, so its time "
+            "would be too short. Have it wait for that thread, or give sync= a function that does.",
+        )
 
 
 def batch_size(seconds_for: Callable[[int], float], enough: float) -> int:

@@ -104,7 +104,6 @@ def test_a_call_is_the_union_of_its_work_and_none_of_what_came_before(library, t
     [
         (lambda library: setattr(library, "lost", 1), "lost records"),
         (lambda library: library.records.pop(0), "lost records"),
-        (lambda library: library.kernel("other", 0, 0), "other was still running"),
         (lambda library: library.records.pop(), "no work"),
     ],
 )
@@ -123,6 +122,8 @@ def test_a_function_that_gives_no_work_or_gives_it_late_is_invalid(library, time
     library.kernel("late", 9000, 9900)
     with pytest.raises(PointError, match="another thread queued late"):
         timer.refuse_late_work()
+    with pytest.raises(PointError, match="another thread queued unfinished"):
+        timer.read(lambda: library.kernel("unfinished", 0, 0), 1)
 
 
 def launch(name, symbol):

@@ -74,23 +74,24 @@ class Card:
         checked(driver.cuMemsetD32(self._marked.address, MARKER, 1))
         self.wait()
 
-    def work(self) -> Timeline:
-        """The kernels, copies and fills since `begin`, or since the last call. Wait first."""
+    def work(self) -> tuple[Timeline, list[str]]:
+        """The kernels, copies and fills since `begin`, or since the last call. Wait first.
+
+        Those that have not finished are only named, apart from the others.
+        """
         assert self._trace is not None
-        timeline, found = Timeline(), sorted(self._trace.take(), key=lambda each: each.start)
-        unfinished = [each for each in found if not each.end]
+        timeline, taken = Timeline(), self._trace.take()
+        found = sorted((each for each in taken if each.end), key=lambda each: each.start)
         markers = [at for at, each in enumerate(found) if each.word == MARKER]
         if self._trace.dropped() or (self._awaits_marker and not markers):
             timeline.refuse("CUPTI has lost records")
         elif self._awaits_marker:
             marker, *found = found[markers[-1] :]
-            found, self.least_time = unfinished + found, (marker.end - marker.start) / NANOSECONDS
+            self.least_time = (marker.end - marker.start) / NANOSECONDS
         self._awaits_marker = False
-        if unfinished:
-            timeline.refuse(f"{unfinished[0].name} was still running after a wait for the card")
         for each in found:
             timeline.add(each.name, each.start, each.end)
-        return timeline
+        return timeline, [each.name for each in taken if not each.end]
 
     def untraced(self) -> AbstractContextManager[None]:
         return self._trace.paused() if self._trace else nullcontext()

@@ -41,16 +41,16 @@ class Streams:
             group[0].issue(self.main)
             return
         sides = self._sides[: len(group)]
-        for side in sides:
-            self._follow(side, self.main)
+        self._follow(sides, self.main)
         for number, launch in enumerate(group):
             launch.issue(sides[number % len(sides)])
         for side in sides:
-            self._follow(self.main, side)
+            self._follow([self.main], side)
 
-    def _follow(self, follower: Any, leader: Any) -> None:
+    def _follow(self, followers: Sequence[Any], leader: Any) -> None:
         checked(driver.cuEventRecord(self._order, leader))
-        checked(driver.cuStreamWaitEvent(follower, self._order, 0))
+        for follower in followers:
+            checked(driver.cuStreamWaitEvent(follower, self._order, 0))
 
     def wait(self) -> None:
         checked(driver.cuStreamSynchronize(self.main))
@@ -107,28 +107,41 @@ class GraphReplay:
     def __init__(self, solve: Sequence[Group], batch: int, streams: Streams, gate: Gate) -> None:
         self._solve, self._batch, self._streams, self._gate = list(solve), batch, streams, gate
         self._graphs: dict[int, Graph] = {}
-        self._events = [checked(driver.cuEventCreate(0)) for _ in range(2)]
-        for event in self._events:
-            free_with(self, driver.cuEventDestroy, event)
+        self._events: list[Any] = []
 
     def _graph(self, solves: int) -> Graph:
         if solves not in self._graphs:
             self._graphs[solves] = Graph(self._solve * solves, self._streams)
         return self._graphs[solves]
 
-    def run(self, solves: int) -> float:
-        sizes = [self._batch] * (solves // self._batch) + [1] * (solves % self._batch)
-        graphs, main = [self._graph(size) for size in sizes], self._streams.main
-        start, end = self._events
+    def run(self, solves: int, reset: Callable[[], Any] | None = None) -> float:
+        if reset is None:
+            sizes = [self._batch] * (solves // self._batch) + [1] * (solves % self._batch)
+            self._issue([self._graph(size) for size in sizes], pair=0)
+            return self._seconds(pairs=1)
+        for number in range(solves):
+            reset()
+            self._issue([self._graph(1)], pair=number)
+        return self._seconds(pairs=solves)
+
+    def _issue(self, graphs: Sequence[Graph], pair: int) -> None:
+        """Between a pair of events, which the gate keeps from seeing the host's delays."""
+        main, events = self._streams.main, self._events
+        while len(events) < 2 * (pair + 1):
+            events.append(checked(driver.cuEventCreate(0)))
+            free_with(self, driver.cuEventDestroy, events[-1])
         with self._gate.closed() as open_gate:
-            checked(driver.cuEventRecord(start, main))
+            checked(driver.cuEventRecord(events[2 * pair], main))
             for number, graph in enumerate(graphs):
                 graph.issue(main)
                 if number == MOST_GATED // 2:
                     open_gate()
-            checked(driver.cuEventRecord(end, main))
+            checked(driver.cuEventRecord(events[2 * pair + 1], main))
+
+    def _seconds(self, pairs: int) -> float:
         self._streams.wait()
-        return MILLISECOND * checked(driver.cuEventElapsedTime(start, end))
+        ends = (self._events[2 * pair : 2 * pair + 2] for pair in range(pairs))
+        return MILLISECOND * sum(checked(driver.cuEventElapsedTime(*each)) for each in ends)
 
 
 class Queue:
