@@ -13,7 +13,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 def load_ipython_extension(shell: object) -> None:
-    """Add the `%%kernel` cell magic. `%load_ext gpubench` and importing the package both do."""
+    """Add `%%kernel` and `%bench`. `%load_ext gpubench` and importing the package both do."""
     from gpubench.widgets.magic import register
 
     register(shell)

@@ -1,28 +1,28 @@
-"""Arrays as arguments: the roles that they play in a solve, and other libraries' as numpy's."""
+"""Arrays as arguments: the roles that they play in a solve."""
 
-import sys
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from gpubench.core.arrays import is_tensor
 from gpubench.core.errors import GpubenchError
-
-DLPACK_ON_THE_HOST = (1, 3, 11)  # plain memory, and memory pinned by CUDA or ROCm
 
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """An array that lives in the device's global memory, in C order."""
+    """An array with a role. A kernel gets it in C order, and a function gets a tensor as it is."""
 
-    array: np.ndarray
+    array: Any
 
     def __post_init__(self) -> None:
+        if is_tensor(self.array):
+            return
         if not isinstance(self.array, np.ndarray) or self.array.dtype.hasobject:
             given = getattr(self.array, "dtype", type(self.array).__name__)
             raise GpubenchError(
-                f"{type(self).__name__}() needs a numpy array of numbers, not {given}. "
+                f"{type(self).__name__}() needs a numpy array of numbers or a tensor, not {given}. "
                 "Convert it with np.asarray(values, dtype=...)."
             )
         if not self.array.dtype.isnative:
@@ -101,43 +101,3 @@ def initial_values(inputs: dict[str, Any]) -> dict[str, Any]:
         for name, value in inputs.items()
         if not isinstance(value, Out | Scratch | Local)
     }
-
-
-def is_array(value: Any) -> bool:
-    """Whether it is any library's array, judged by what it offers so that none is imported."""
-    offers = hasattr(type(value), "__dlpack__") or hasattr(type(value), "__cuda_array_interface__")
-    return offers and not isinstance(value, np.generic)
-
-
-def is_on_gpu(value: Any) -> bool:
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        return any(map(is_on_gpu, value))
-    if hasattr(type(value), "__dlpack_device__"):
-        return value.__dlpack_device__()[0] not in DLPACK_ON_THE_HOST
-    return is_array(value)
-
-
-def on_host(value: Any) -> Any:
-    """`value` with each array in it as a numpy array, which may share its memory.
-
-    Floats that numpy lacks become float32, with their own `eps` and `tiny` as the dtype's metadata.
-    """
-    if type(value) is dict:
-        return {name: on_host(each) for name, each in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(on_host, value))
-    if isinstance(value, np.ndarray) or not is_array(value):
-        return value
-    if hasattr(value, "detach"):  # PyTorch
-        if str(value.layout) != "torch.strided":
-            return value
-        if not str(value.dtype).startswith(("torch.bfloat16", "torch.float8")):
-            return value.numpy(force=True)
-        limits = sys.modules["torch"].finfo(value.dtype)
-        marked = np.dtype(np.float32, metadata={"eps": limits.eps, "tiny": limits.tiny})
-        return value.float().numpy(force=True).view(marked)
-    if hasattr(value, "copy_to_host"):  # numba
-        return value.copy_to_host()
-    return value.get() if hasattr(value, "get") else np.asarray(value)

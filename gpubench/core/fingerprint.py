@@ -15,13 +15,14 @@ import sys
 import sysconfig
 import types
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpubench.core import triton_objects
+from gpubench.core.arrays import is_tensor, on_host
 from gpubench.core.program import BUNDLED
 
 INSTALLED = (
@@ -47,9 +48,12 @@ SCALARS = (type(None), bool, int, float, complex, str, range, type(Ellipsis), np
 MODULE_MEMBERS = (*SCALARS, np.ndarray, np.generic, types.FunctionType, types.ModuleType, type)
 
 
-def fingerprint(value: Any) -> str:
-    """What cannot be looked into gets a digest that never matches, so nothing stale is reused."""
-    digest = _Digest()
+def fingerprint(value: Any, *, by_identity: Collection[int] = ()) -> str:
+    """What cannot be looked into gets a digest that never matches, so nothing stale is reused.
+
+    by_identity: the ids of parts that count as themselves, whatever they hold.
+    """
+    digest = _Digest(by_identity)
     try:
         digest.add(value)
         digest.add_named_members()
@@ -71,7 +75,8 @@ def digest_of_files(paths: Iterable[Path]) -> str:
 
 
 class _Digest:
-    def __init__(self) -> None:
+    def __init__(self, by_identity: Collection[int]) -> None:
+        self.by_identity = by_identity
         self.state = hashlib.sha256()
         self.definitions: dict[Any, int] = {}
         self.open_objects: set[int] = set()
@@ -83,6 +88,8 @@ class _Digest:
             self.names.update(value.co_names, (c for c in value.co_consts if isinstance(c, str)))
         if isinstance(value, SCALARS):
             self.state.update(repr(value).encode())
+        elif id(value) in self.by_identity:
+            self.add(id(value))
         elif isinstance(value, bytes | bytearray):
             self.state.update(hashlib.sha256(value).digest())
         elif isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
@@ -129,6 +136,8 @@ def _parts(value: Any) -> Iterator[Any]:
         yield from value
     elif isinstance(value, set | frozenset):
         yield from sorted(map(fingerprint, value))
+    elif is_tensor(value) and (values := on_host(value)) is not value:
+        yield from (values, getattr(value, "requires_grad", False))
     elif isinstance(value, types.CodeType):
         yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)
         yield from filter(None, [value.co_exceptiontable])
@@ -188,7 +197,7 @@ def _definition_parts(value: Any) -> Iterator[Any]:
         yield {k: v for k, v in sorted(vars(value).items()) if k not in CLASS_BOOKKEEPING}
     else:
         yield from (value.__code__, value.__defaults__, value.__kwdefaults__)
-        yield {name: value.__globals__.get(name) for name in sorted(_globals(value.__code__))}
+        yield {name: value.__globals__.get(name) for name in sorted(globals_of(value.__code__))}
         yield from filter(None, [vars(value)])
 
 
@@ -198,9 +207,10 @@ def _is_own(module: types.ModuleType) -> bool:
     return not file.startswith(INSTALLED) and module.__name__.partition(".")[0] != "gpubench"
 
 
-def _globals(code: types.CodeType) -> set[str]:
+def globals_of(code: types.CodeType) -> set[str]:
+    """The names of the global variables that it reads."""
     names = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
-    nested = (_globals(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    nested = (globals_of(each) for each in code.co_consts if isinstance(each, types.CodeType))
     return names.union(*nested)
 
 

@@ -22,6 +22,7 @@ from gpubench.core.cores import (
 )
 
 IN_WORKER = "GPUBENCH_WORKER"
+SHARED = "shared"
 # Dask sets these for its workers: one thread to a pool, and a heap that is trimmed eagerly.
 CLIENTS_PREFIXES = (*POOL_PREFIXES, "MALLOC_")
 
@@ -35,7 +36,7 @@ class WorkerSettings:
 
     threads: the size of thread pools.
     cores: those that it is pinned to.
-    workload: the token of the function or program that has the worker to itself.
+    workload: the token of the function or program that has the worker to itself, or `SHARED`.
     folder: where that is built.
     cards: the variables that say which cards it may see.
     log: for a worker that is observed, the file that says what it uses.
@@ -49,6 +50,11 @@ class WorkerSettings:
     cards: tuple[tuple[str, str], ...] = ()
     log: str = ""
     project: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def is_reusable(self) -> bool:
+        """Whether a worker with these may serve later calls."""
+        return self == DEFAULT_SETTINGS or self.workload == SHARED
 
     @property
     def hides_all_cards(self) -> bool:
@@ -85,6 +91,8 @@ def inherited(settings: WorkerSettings = DEFAULT_SETTINGS) -> tuple[dict[str, st
     variables |= dict(settings.project)
     if has_quota():  # thread pools count the cores, and would spend it in the first moments
         variables = dict.fromkeys((*POOL_VARIABLES, *POCL_VARIABLES), str(core_count())) | variables
+    if settings.workload:  # JAX would take three quarters of a card, in every process
+        variables.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # A user's program keeps its own C++ library, and must not take PoCL for the GPU that it is on.
     if not settings.workload or settings.hides_all_cards:
         own |= pocl.variables(variables, preload=not settings.workload)

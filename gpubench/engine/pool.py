@@ -317,12 +317,9 @@ def open_worker(
     fresh: bool = False,
 ) -> Worker:
     """A worker with `device` open. Unless `fresh`, it may be one that an earlier call left."""
-    if settings != DEFAULT_SETTINGS:
-        worker = Worker(settings)
-    elif not fresh and (idle := take(device)):
+    if settings.is_reusable and not fresh and (idle := take((device, settings))):
         return idle
-    else:
-        worker = take(None) or Worker()
+    worker = Worker(settings) if settings != DEFAULT_SETTINGS else take(None) or Worker()
     worker.device = device
     try:
         worker.call("open", device, settings, stop=stop, deadlines=START_DEADLINE)
@@ -361,7 +358,7 @@ def keep(
 ) -> None:
     """Put an idle worker in the pool.
 
-    key: what `take` must be given to get it: the device that it has open, say, or None.
+    key: what `take` must be given to get it: its device and its settings, say, or None.
     owner: who may take it. It stays until `close_all(owner)`, and only the owner's latest `most`
         do. With no owner any later call may take it, for some `seconds`, and one is kept for a key.
     """

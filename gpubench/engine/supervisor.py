@@ -23,7 +23,7 @@ from gpubench.core.protocol import Protocol
 from gpubench.core.record import Record
 from gpubench.engine import limits, pool
 from gpubench.engine.discovery import showing_only, with_the_host
-from gpubench.engine.environment import DEFAULT_SETTINGS, WorkerSettings
+from gpubench.engine.environment import DEFAULT_SETTINGS, SHARED, WorkerSettings
 from gpubench.engine.locks import TemporaryFolder, alone_on, sharing_the_cores
 from gpubench.engine.pool import ATTEMPTS, KILLED_OFTEN, CompilerCrashed, SharedCache, Worker
 from gpubench.measure.link import Phase
@@ -36,6 +36,8 @@ BURST_SECONDS = 1.0
 LASTING = (Status.WRONG, Status.BUILD_FAILED, Status.CRASHED, Status.TIMEOUT)
 # Of workers with settings of their own: enough for a search's finalists. Each may hold a GPU.
 MOST_IDLE = 5
+# A shared worker has loaded the user's libraries, so it takes many seconds to replace.
+SHARED_IDLE_SECONDS = 900.0
 # How long a worker that has found its function to use the card waits for the job that follows.
 TRIAL_KEPT_SECONDS = 60.0
 MOST_COMPILERS = 14
@@ -220,7 +222,8 @@ class Supervisor:
             self._folder = self._folder or TemporaryFolder("builds")
         folder = str(self._folder.path) if self._folder and workload.needs_folder else ""
         project = tuple(checkout.variables.items()) if checkout else ()
-        return WorkerSettings(threads, cores, workload.token, folder, cards, project=project)
+        owner = SHARED if workload.shares_a_worker else workload.token
+        return WorkerSettings(threads, cores, owner, folder, cards, project=project)
 
     def _release_worker(self) -> None:
         """One with settings of its own is kept until the job ends; any other, for any call."""
@@ -235,8 +238,9 @@ class Supervisor:
             if worker.alive:
                 worker.call("release", stop=self._stop)
                 worker.loaded.clear()
-                if worker.settings == DEFAULT_SETTINGS:
-                    pool.keep(worker, worker.device)
+                if worker.settings.is_reusable:
+                    seconds = SHARED_IDLE_SECONDS if worker.settings.workload else None
+                    pool.keep(worker, (worker.device, worker.settings), seconds=seconds)
                 else:
                     pool.keep(worker, self._worker_key, owner=self, most=MOST_IDLE)
                 return

@@ -18,14 +18,14 @@ from typing import Any
 
 from gpubench.backends.base import Build, Runtime, list_devices, open_device
 from gpubench.core import observation
-from gpubench.core.buffers import on_host
+from gpubench.core.arrays import on_host
 from gpubench.core.checkout import Checkout, switch_to
 from gpubench.core.device import HOST, Device
 from gpubench.core.errors import Killed, PointError, Status, blamed_on
 from gpubench.core.fingerprint import INSTALLED, fingerprint
 from gpubench.core.record import Readings, Record
 from gpubench.core.system import fcntl, resource
-from gpubench.engine.environment import DEFAULT_SETTINGS, WorkerSettings
+from gpubench.engine.environment import DEFAULT_SETTINGS, SHARED, WorkerSettings
 from gpubench.measure.link import Link, Phase, PhaseClock
 from gpubench.measure.loop import measure
 from gpubench.measure.runner import Runner, Task
@@ -33,6 +33,7 @@ from gpubench.measure.verification import Outputs
 from gpubench.probes import probes
 from gpubench.workloads.base import WorkerContext, Workload
 from gpubench.workloads.device import DeviceContext
+from gpubench.workloads.free_memory import empty_pools
 from gpubench.workloads.problem import inputs_identity
 
 NVIDIA_DRIVER = Path("/dev/nvidiactl")
@@ -48,7 +49,7 @@ class Requests:
 
     def __init__(self, link: Link, watchdog: "ParentWatchdog") -> None:
         self._link, self._watchdog = link, watchdog
-        self._started = time.time()
+        self._current_at = time.time()
         self._settings = DEFAULT_SETTINGS
         self._compiler: Runtime | None = None
         self._workloads: dict[str, Workload] = {}
@@ -180,6 +181,9 @@ class Requests:
         self._workloads.clear()
         self._context.release()
         switch_to(None)
+        if self._settings.workload == SHARED:
+            empty_pools()
+            self._current_at = time.time()  # what libraries have generated meanwhile is no edit
 
     def comes_to_rest(self) -> bool:
         """Wait until no other thread here is running. False if one goes on."""
@@ -194,7 +198,8 @@ class Requests:
         """False once a user's module has been edited since it could have been imported here."""
         files = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
         own = (Path(file) for file in files if file and not file.startswith(INSTALLED))
-        return all(path.exists() and path.stat().st_mtime < self._started for path in own)
+        real = (path for path in own if path.is_absolute())  # PyTorch makes some names up
+        return all(path.exists() and path.stat().st_mtime < self._current_at for path in real)
 
 
 def _resident_bytes() -> int:

@@ -46,9 +46,12 @@ class Cancellation:
     def _wanted(self) -> np.ndarray:
         return self._array.ravel()
 
-    @cached_property
+    @property
     def _magnitudes(self) -> "Magnitudes":
-        return Magnitudes(self._wanted)
+        kept, key = self._sensitivity.kept, (Magnitudes, self._part, self._array.size)
+        if key not in kept:
+            kept[key] = Magnitudes(self._wanted)
+        return kept[key]
 
     @cached_property
     def _large(self) -> float:

@@ -16,7 +16,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from gpubench.core.buffers import on_host
+from gpubench.core.arrays import is_tensor, on_host
+from gpubench.measure.card_arrays import CardArray
+from gpubench.measure.tolerance import is_numeric
 
 # pyopencl calls the fourth element of a float3 `padding0`.
 PADDING = re.compile(r"_*pad(ding)?_?\d*")
@@ -42,12 +44,13 @@ class Mismatch(Exception):
 class Pair(NamedTuple):
     """The same part of a result and of its reference, as plain arrays.
 
+    found: may be on the card.
     is_label: whether it says what the values are, as an index or a mask does.
     places: for the entries of a sparse matrix, their coordinates along each axis.
     """
 
     path: str
-    found: np.ndarray
+    found: Any
     wanted: np.ndarray
     is_label: bool = False
     places: tuple[np.ndarray, ...] | None = None
@@ -63,7 +66,9 @@ def paired(found: Any, wanted: Any, path: str = "", above: tuple[int, ...] = ())
         return
     above = (*above, id(wanted))
     found, wanted = unwrapped(found), unwrapped(wanted)
-    if _is_sparse(found) or _is_sparse(wanted):
+    if isinstance(found, CardArray) and (wanted is found or _holds_numbers(wanted)):
+        yield Pair(path, found, wanted)
+    elif _is_sparse(found) or _is_sparse(wanted):
         yield _sparse_pair(found, wanted, path)
     elif np.ma.isMaskedArray(found) or np.ma.isMaskedArray(wanted):
         yield from _masked_pairs(found, wanted, path)
@@ -93,17 +98,21 @@ def arrays_in(value: Any) -> Iterator[tuple[str, np.ndarray]]:
 
 def identical(a: Any, b: Any) -> bool:
     """Whether two results have the same types and bits, so that no check can tell them apart."""
+    if (ours := CardArray.of(a)) and (theirs := CardArray.of(b)):
+        return ours.has_bits_of(theirs)
+    if is_tensor(a) or is_tensor(b):
+        a, b = on_host(unwrapped(a)), on_host(unwrapped(b))
     if type(a) is not type(b):
         return False
     if type(a) is np.ndarray and not a.dtype.hasobject:
-        if (a.dtype, a.dtype.metadata, a.shape) != (b.dtype, b.dtype.metadata, b.shape):
+        if (a.dtype, a.shape) != (b.dtype, b.shape):
             return False
         if not (a.flags.f_contiguous and b.flags.f_contiguous):
             a, b = np.ascontiguousarray(a), np.ascontiguousarray(b)
         return not _memcmp(a.ctypes.data, b.ctypes.data, a.nbytes)
     if type(a) is dict:
         return a.keys() == b.keys() and all(identical(a[name], b[name]) for name in a)
-    if type(a) in (list, tuple) and (len(a) <= MANY or isinstance(a[0], np.ndarray)):
+    if type(a) in (list, tuple) and (len(a) <= MANY or isinstance(a[0], np.ndarray | CardArray)):
         return len(a) == len(b) and all(map(identical, a, b))
     if a is b:  # what could not be copied may have changed since
         return a is None or isinstance(a, (*SCALARS, Enum, Number, range))
@@ -114,7 +123,7 @@ def identical(a: Any, b: Any) -> bool:
 
 def unwrapped(value: Any) -> Any:
     """Another library's array as numpy's, or if it is sparse, as scipy's."""
-    if isinstance(value, (*SCALARS, *SEQUENCES, dict)):
+    if isinstance(value, (*SCALARS, *SEQUENCES, dict, CardArray)):
         return value
     if isinstance(value, bytearray):
         return bytes(value)
@@ -139,6 +148,10 @@ def _is_a(value: Any, module: str, *names: str) -> bool:
     """It cannot be one if its library is not loaded, so none is imported."""
     loaded = sys.modules.get(module)
     return isinstance(value, tuple(getattr(loaded, n) for n in names if hasattr(loaded, n)))
+
+
+def _holds_numbers(value: Any) -> bool:
+    return type(value) is np.ndarray and is_numeric(value.dtype)
 
 
 def _is_sparse(value: Any) -> bool:

@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from gpubench.core.buffers import Buffer, In, InOut, is_array, on_host
+from gpubench.core.arrays import copied, is_array, on_host, write
+from gpubench.core.buffers import Buffer, In, InOut
 from gpubench.measure.containers import arrays_in, paired
 from gpubench.measure.tolerance import (
     DOUBLE,
@@ -41,6 +42,7 @@ class Sensitivity:
     values: the reference's values by name.
     compute: gives those for other inputs. It is called only when an element needs it.
     converted: the inputs as the solve gets them, if it has its own form of them.
+    kept: what else checks have worked out from the reference alone.
     """
 
     def __init__(
@@ -54,6 +56,7 @@ class Sensitivity:
         self._converted = dict(converted or {})
         self._sizes: Sizes = {}
         self._trials = 0
+        self.kept: dict[Any, Any] = {}
 
     @cached_property
     def _floats(self) -> list[tuple[Precision, int, float]]:
@@ -157,7 +160,7 @@ def _with_floats(
         return matrix
     if is_array(value) and isinstance(array := on_host(value), np.ndarray):
         changed = inner(array)
-        return _like(value, changed) if rebuild and changed is not array else value
+        return write(copied(value), changed) if rebuild and changed is not array else value
     if hasattr(value, "iloc"):  # pandas
         table = value.copy(deep=rebuild)
         for index in range(value.shape[1]) if value.ndim == 2 else [None]:
@@ -176,14 +179,3 @@ def _with_floats(
             if array.ndim:
                 inner(array)
     return value
-
-
-def _like(value: Any, array: np.ndarray) -> Any:
-    """An array of another library, with these values."""
-    if hasattr(value, "new_tensor"):  # PyTorch
-        return value.new_tensor(array, requires_grad=value.requires_grad)
-    if hasattr(value, "set"):  # CuPy
-        result = value.copy()
-        result.set(np.ascontiguousarray(array))
-        return result
-    return value.__array_namespace__().asarray(array)

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 # Elements handled at a time, which bounds the temporaries.
@@ -28,25 +29,17 @@ class Precision(NamedTuple):
 
 def precision_of(dtype: np.dtype) -> Precision | None:
     """None for a type that is no float."""
-    limits: Any
-    if dtype.metadata and "eps" in dtype.metadata:  # see `on_host`
-        eps, tiny = dtype.metadata["eps"], dtype.metadata["tiny"]
-    elif dtype.type.__module__ == "ml_dtypes" and "float" in dtype.name:
-        import ml_dtypes
-
-        limits = ml_dtypes.finfo(dtype)
-        eps, tiny = float(limits.eps), float(limits.tiny)
-    elif dtype.kind in "fc":
-        limits = np.finfo(dtype)
-        eps, tiny = float(limits.eps), float(limits.tiny)
-    else:
+    is_narrow_float = dtype.type.__module__ == "ml_dtypes" and "int" not in dtype.name
+    if not (is_narrow_float or dtype.kind in "fc"):
         return None
+    limits: Any = ml_dtypes.finfo(dtype) if is_narrow_float else np.finfo(dtype)
+    eps, tiny = float(limits.eps), float(limits.tiny)
     # Devices may flush subnormals to zero, except in types of a short range, such as float16.
     return Precision(eps, tiny if tiny < 1e-30 else tiny * max(eps, 2.0**-7))
 
 
 DOUBLE, SINGLE = Precision(2.0**-52, 2.0**-1022), Precision(2.0**-23, 2.0**-126)
-BFLOAT16 = Precision(2.0**-7, 2.0**-126)
+HALF, BFLOAT16 = Precision(2.0**-10, 2.0**-126), Precision(2.0**-7, 2.0**-126)
 
 
 def coarsest(*precisions: Precision | None) -> Precision | None:
@@ -62,7 +55,9 @@ def working_precision(
     if inputs is None:  # nothing tells how precise the data are, so float32 is a fair choice
         inputs = min(own, SINGLE)
     elif inputs.eps > own.eps:  # narrow inputs are widened for a wider output
-        inputs = min(inputs, max(own, SINGLE if is_declared else BFLOAT16))
+        # Tensor cores add up products of 8-bit floats with about 14 bits.
+        declared = HALF if inputs.eps > BFLOAT16.eps else SINGLE
+        inputs = min(inputs, max(own, declared if is_declared else BFLOAT16))
     return coarsest(inputs, precision_of(wanted), own if is_declared else None) or DOUBLE
 
 
@@ -72,7 +67,8 @@ def is_numeric(dtype: np.dtype) -> bool:
 
 def widened(values: np.ndarray) -> np.ndarray:
     """Numbers as at least float64, in which their differences do not overflow."""
-    wide = np.result_type(values, np.float64) if values.dtype.kind == "c" else np.float64
+    wide: Any = np.result_type(values, np.float64) if values.dtype.kind == "c" else np.float64
+    wide = np.complex128 if values.dtype.name.endswith("complex32") else wide
     return values if values.dtype == np.longdouble else values.astype(wide, copy=False)
 
 

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from gpubench.core.arrays import on_host
 from gpubench.core.errors import GpubenchError, PointError, Status
 from gpubench.measure import tolerance
 from gpubench.measure.cancellation import Cancellation
+from gpubench.measure.card_arrays import CardArray
 from gpubench.measure.containers import Mismatch, Pair, arrays_in, other_shape, paired
 from gpubench.measure.poison import POISONS as POISONS
 from gpubench.measure.poison import count_unwritten, is_poison
@@ -17,6 +19,9 @@ from gpubench.measure.tolerance import CHUNK, is_numeric, precision_of, widened
 
 # A float that stands for a whole number must be nearer to it than this.
 NEAR_WHOLE = 0.25
+NARROW_FLOATS = ("bfloat16", "float8")
+# With so many wrong elements, the rest are not looked at.
+MOST_COUNTED = CHUNK
 NOT_WRITTEN = (
     "An Out starts as poison, and must be written in full. Use InOut for an array that is read, "
     "added to or partly written, and Scratch for working space."
@@ -90,7 +95,11 @@ def verify(
         if expected.of is None and name not in outputs:
             raise GpubenchError(f"The reference gives {name!r}, but the solve has no such output.")
         with np.errstate(all="ignore"):
-            found = expected.of(outputs) if expected.of else outputs[name]
+            found = (
+                expected.of(_for_arithmetic(outputs) if returned else on_host(outputs))
+                if expected.of
+                else outputs[name]
+            )
             check = _Check(
                 name,
                 expected,
@@ -113,6 +122,16 @@ def verify(
         return "full"
     _refuse_unwritten(outputs, earlier or {})
     return "sampled" if is_checked else "none"
+
+
+def _for_arithmetic(outputs: Outputs) -> Outputs:
+    """As numpy's, with float32 for the floats that it lacks, in which it would add up badly."""
+
+    def wide(value: Any) -> Any:
+        is_narrow = isinstance(value, np.ndarray) and value.dtype.name.startswith(NARROW_FLOATS)
+        return value.astype(np.float32) if is_narrow else value
+
+    return {name: wide(value) for name, value in on_host(outputs).items()}
 
 
 def _refuse_unwritten(outputs: Outputs, earlier: Outputs) -> None:
@@ -141,16 +160,15 @@ class _Check:
     def compare(self, pair: Pair) -> bool:
         """Raise Mismatch unless it passes. Returns whether any value could have failed."""
         self._refuse_other_shape(pair)
-        found, wanted = pair.found.ravel(), pair.wanted.ravel()
-        if found.dtype == bool:  # any byte of poison would read as True
-            found = found.view(np.uint8)
+        is_on_card, wanted = isinstance(pair.found, CardArray), pair.wanted.ravel()
+        found = pair.found if is_on_card else _flat(pair.found)
         if not (is_numeric(found.dtype) and is_numeric(wanted.dtype)):
             failed = np.flatnonzero((found != wanted) & ((found == found) | (wanted == wanted)))
             if failed.size:
                 raise _differing(pair, failed.size, failed[0], "")
             return bool(wanted.size) and not pair.is_label
         rtol, atol = self._given(pair)
-        if (found != wanted).any():
+        if is_on_card or (found != wanted).any():
             self._compare_numbers(pair, found, wanted, rtol, atol)
         is_bounded = np.isfinite(rtol or 0) & np.isfinite(0 if atol is None else atol)
         if is_bounded.size > 1:
@@ -164,10 +182,10 @@ class _Check:
         found, wanted = pair.found, pair.wanted
         if found.shape == wanted.shape:
             return
-        is_alike = found.squeeze().shape == wanted.squeeze().shape
+        is_alike = [n for n in found.shape if n != 1] == [n for n in wanted.shape if n != 1]
         if self.may_be_flat:
-            is_alike |= found.size == wanted.size and min(found.ndim, wanted.ndim) <= 1
-        if not is_alike or (found.ndim == wanted.ndim and not self.may_be_flat):
+            is_alike |= found.size == wanted.size and min(len(found.shape), wanted.ndim) <= 1
+        if not is_alike or (len(found.shape) == wanted.ndim and not self.may_be_flat):
             raise other_shape(found.shape, wanted.shape, pair.path)
 
     def _given(self, pair: Pair) -> tuple[float | None, np.ndarray | None]:
@@ -186,7 +204,7 @@ class _Check:
     def _compare_numbers(
         self,
         pair: Pair,
-        found: np.ndarray,
+        found: np.ndarray | CardArray,
         wanted: np.ndarray,
         rtol: float | None,
         given_atol: np.ndarray | None,
@@ -197,12 +215,12 @@ class _Check:
         is_default = rtol is None and given_atol is None
         if rtol is None:
             rtol, initial = precision.rtol, self.initial if is_default and not pair.path else None
-            if initial is not None and initial.size == wanted.size:
+            if isinstance(initial, np.ndarray) and initial.size == wanted.size:
                 rtol = tolerance.rtol_in_place(precision, wanted, initial.ravel())
         is_float = bool(precision_of(found.dtype) or self.printing)
         is_whole = is_default and not (is_float and precision_of(wanted.dtype))
         least = 0 if is_whole else precision.underflow + self.printing * is_default
-        atol = np.broadcast_to(least if given_atol is None else given_atol, found.shape)
+        atol = np.asarray(least if given_atol is None else given_atol)
         cancellation = Cancellation(
             wanted.reshape(max(pair.found.shape, pair.wanted.shape, key=len)),
             rtol,
@@ -211,9 +229,9 @@ class _Check:
             (self.name, pair.path),
         )
         count, worst = 0, (0.0, 0, 0.0)
-        for indices in _outside(found, wanted, 0 if is_whole else rtol, atol):
-            values = widened(wanted[indices])
-            errors, sizes, limits = widened(found[indices]) - values, np.abs(values), atol[indices]
+        for indices, ours in self._outside(pair, found, wanted, 0 if is_whole else rtol, atol):
+            values, limits = widened(wanted[indices]), np.broadcast_to(atol, wanted.shape)[indices]
+            errors, sizes = widened(ours) - values, np.abs(values)
             if given_atol is None and np.isfinite(errors).all():
                 limits = limits + cancellation.atol(indices, errors)
             allowed = np.nan_to_num(limits + rtol * sizes, nan=np.inf)
@@ -226,9 +244,11 @@ class _Check:
             errors[np.isfinite(errors) & (errors <= allowed)] = 0
             count, at = count + int(np.count_nonzero(errors)), errors.argmax()
             worst = max(worst, (errors[at], indices[at], limits[at]))
+            if count > MOST_COUNTED:
+                break
         if not count:
             return
-        if np.isnan(wanted).all() and not is_poison(found).any():
+        if np.isnan(wanted).all() and not is_poison(_flat(found)).any():
             raise PointError(
                 Status.INVALID,
                 f"The reference for {self.name}{pair.path} is all NaN, so it verifies nothing. "
@@ -240,6 +260,31 @@ class _Check:
         if is_default and (own := precision_of(found.dtype)) and own.eps > precision.eps:
             note += ". Its type is coarser than the inputs and the reference; if meant, give rtol="
         raise _differing(pair, count, index, note)
+
+    def _outside(
+        self,
+        pair: Pair,
+        found: np.ndarray | CardArray,
+        wanted: np.ndarray,
+        rtol: float,
+        atol: np.ndarray,
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Indices as `_outside` gives them, with the values there. A card picks out its own."""
+        limits, places = np.broadcast_to(atol, wanted.shape), None
+        if isinstance(found, CardArray):
+            kept, key = self.sensitivity.kept, (CardArray, self.name, pair.path)
+            uploaded = kept[key] = kept.get(key) or found.beside(wanted)
+            if picked := uploaded and found.outside(uploaded, rtol, atol.min()):
+                places, found = picked
+                wanted, limits = wanted[places], limits[places]
+        values = _flat(found)
+        for indices in _outside(values, wanted, rtol, limits):
+            yield indices if places is None else places[indices], values[indices]
+
+
+def _flat(found: np.ndarray | CardArray) -> np.ndarray:
+    values = np.asarray(found).ravel()
+    return values.view(np.uint8) if values.dtype == bool else values  # poison would read as True
 
 
 def _outside(
@@ -271,10 +316,11 @@ def _both_nan(found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 def _differing(pair: Pair, count: int, index: int, note: str) -> Mismatch:
-    found, wanted = pair.found.ravel()[index : index + 1], pair.wanted.ravel()[index]
+    found, wanted = np.ravel(pair.found)[index : index + 1], pair.wanted.ravel()[index]
     place = [a[index] for a in pair.places or ()] or np.unravel_index(index, pair.found.shape)
     detail = f"is {found[0]!s} where the reference has {wanted!s}{note}."
     if is_poison(found)[0]:
         detail = f"should be {wanted} but was not written. {NOT_WRITTEN}"
-    counted = f"{count:,} of {pair.found.size:,} elements differ."
+    bound = "at least " * (MOST_COUNTED < count < pair.found.size)
+    counted = f"{bound}{count:,} of {pair.found.size:,} elements differ."
     return Mismatch(pair.path, f"{counted} The worst, at {list(map(int, place))}, {detail}")

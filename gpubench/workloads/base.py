@@ -21,6 +21,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import cloudpickle
 
 from gpubench.backends.base import Build, backend_named
+from gpubench.core.arrays import copies, on_host
 from gpubench.core.checkout import Checkout, switch_to, using
 from gpubench.core.cores import THREADS, dasks_settings, pool_settings, threads_objection
 from gpubench.core.device import HOST, Device
@@ -123,6 +124,8 @@ class Workload:
     needs_folder: ClassVar[bool] = False
     # Whether making its inputs or its reference may take a GPU, even when it runs on the CPU.
     may_prepare_on_gpu: ClassVar[bool] = False
+    # Whether all of its kind use one worker, which waits for the next with its libraries loaded.
+    shares_a_worker: ClassVar[bool] = False
     # Whether a tuned configuration can be stored under its name, for later runs.
     can_remember: ClassVar[bool] = False
     # Whether it has a list of parameters. If not, it takes whichever a request names.
@@ -434,7 +437,13 @@ class Workload:
     def inputs_from(self, owners_inputs: Inputs, config: Config) -> Inputs:
         """Its own inputs, made from those that it shares."""
         assert self.shared is not None
-        return self._as_inputs(self.shared.arguments(owners_inputs, config))
+        offered = self.shared.owner.shareable(owners_inputs)
+        offered = copies({name: self.adapted(value) for name, value in offered.items()})
+        return self._as_inputs(self.shared.arguments(offered, config))
+
+    def adapted(self, shared: Any) -> Any:
+        """Another variant's input, in the kind of array that this one takes."""
+        return on_host(shared)
 
     def _as_inputs(self, arguments: Any) -> Inputs:
         """What `inputs_field` gave, by name."""
@@ -558,8 +567,7 @@ class SharedInputs:
     with_reference: bool
     with_counts: bool
 
-    def arguments(self, inputs: Inputs, config: Config) -> Any:
-        offered = copy.deepcopy(self.owner.shareable(inputs))
+    def arguments(self, offered: Inputs, config: Config) -> Any:
         if self.convert is None:
             return list(offered.values())
         if not self.receivers:

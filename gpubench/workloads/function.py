@@ -18,10 +18,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 from gpubench.backends.base import Build, Resources
 from gpubench.backends.cuda import card_in_use
 from gpubench.core import triton_objects
-from gpubench.core.buffers import initial_values, is_array, is_on_gpu, on_host
+from gpubench.core.arrays import LIBRARIES, is_on_gpu, library_of, on_host
+from gpubench.core.buffers import initial_values
 from gpubench.core.device import Device
 from gpubench.core.errors import GpubenchError, PointError, Status, blamed_on, unknown
-from gpubench.core.fingerprint import fingerprint
 from gpubench.core.parameters import Config, arguments_of, describe, named
 from gpubench.core.program import Program
 from gpubench.core.protocol import Protocol
@@ -30,8 +30,8 @@ from gpubench.core.space import Space
 from gpubench.measure.link import Link, NoLink, Phase
 from gpubench.measure.poison import POISONS
 from gpubench.measure.runner import Invocation, Meter, Runner, Task, Timing, averaged
-from gpubench.measure.verification import Inputs, Outputs
-from gpubench.workloads import single_solve, triton_space
+from gpubench.measure.verification import Inputs, Outputs, values_of
+from gpubench.workloads import old_answers, single_solve, triton_space
 from gpubench.workloads.base import (
     COUNTS,
     TOLERANCES,
@@ -42,8 +42,13 @@ from gpubench.workloads.base import (
     reference_parameters,
     required_names,
 )
-from gpubench.workloads.free_memory import poison_free_blocks, poisoning_allocations
-from gpubench.workloads.function_arguments import KEYWORD, Arguments, as_outputs, copied, split
+from gpubench.workloads.free_memory import (
+    Block,
+    blocks_of,
+    poison_free_blocks,
+    poisoning_allocations,
+)
+from gpubench.workloads.function_arguments import KEYWORD, Arguments, answers_of, split
 from gpubench.workloads.function_timers import (
     LONG_WATCH_SECONDS,
     WATCH_SECONDS,
@@ -271,25 +276,26 @@ class Function(HostWorkload):
         return {f"arg{position}": each for position, each in enumerate(arguments)}
 
     def shareable(self, inputs: Inputs) -> Inputs:
-        return {n.removesuffix(KEYWORD): on_host(v) for n, v in initial_values(inputs).items()}
+        return {n.removesuffix(KEYWORD): v for n, v in initial_values(inputs).items()}
+
+    def adapted(self, shared: Any) -> Any:
+        """A tensor stays as it is, unless the code is written for another library's arrays."""
+        packages = {"torch" if each == "triton" else each for each in self._mentions.packages}
+        is_for_others = packages & {*LIBRARIES, "scipy"} and library_of(shared).name not in packages
+        return on_host(shared) if is_for_others else shared
 
     def expected(self, problem: Config, inputs: Inputs) -> Mapping[str, Any]:
         if self.reference is None:
             return {}
-        # Copies, because references often work in place, as their functions do.
-        initial = initial_values(inputs)
-        values = {name: copied(value) for name, value in initial.items()}
-        by_position, by_name = split(values)
+        by_position, by_name = split(initial_values(inputs))
         unfilled = [n for n in required_names(self.reference, len(by_position)) if n not in by_name]
         for name in (name for name in unfilled if name not in problem):
             raise GpubenchError(
                 f"`{describe(self.reference)}` takes {name!r}, which is neither an argument "
                 "nor a problem parameter. Have setup= return it, or list it in problem=[...]."
             )
-        by_name |= {name: problem[name] for name in (*self._reference_takes, *unfilled)}
-        if (result := self.reference(*by_position, **by_name)) is None:
-            result = {n: v for n, v in values.items() if _was_changed(v, initial[n])}
-        if not (answers := as_outputs(result)):
+        parameters = {name: problem[name] for name in (*self._reference_takes, *unfilled)}
+        if not (answers := answers_of(self.reference, inputs, parameters)):
             raise GpubenchError("The reference returned nothing. Have it return the outputs.")
         return answers
 
@@ -307,7 +313,7 @@ class Function(HostWorkload):
                 inputs = self.inputs(task.config, task.protocol.seed)
                 if is_on_gpu(initial_values(inputs)):
                     return True
-                arguments = Arguments(inputs)
+                arguments = Arguments(inputs, self.fn)
             return FunctionRunner(context.link, context.device, task, self, arguments).uses_card()
         except PointError:
             if card := card_in_use():  # it got that far
@@ -329,7 +335,7 @@ class Function(HostWorkload):
     def solve_once(self, task: Task, device: Device, like: Device | None) -> None:
         """Where a profiler heeds marks, an unmarked call first loads libraries and warms caches."""
         with blamed_on("Making the inputs"):
-            arguments = Arguments(self.inputs(task.config, task.protocol.seed))
+            arguments = Arguments(self.inputs(task.config, task.protocol.seed), self.fn)
         FunctionRunner(NoLink(), device, task, self, arguments).call_for_a_profiler()
 
 
@@ -339,10 +345,17 @@ class FunctionProblem(Problem):
     def __init__(self, context: WorkerContext, workload: Workload, task: Task) -> None:
         super().__init__(context, workload, task)
         with blamed_on("Copying the arguments"):
-            self.arguments = Arguments(self.inputs)
+            check = self._clear_old_answers if self._reference else None
+            self.arguments = Arguments(self.inputs, cast(Function, workload).fn, check)
+
+    def _clear_old_answers(self, arrays: list[Any]) -> list[tuple[Any, Any]]:
+        if self._reference_inputs is not self.inputs:  # nothing shows which of them it reads
+            return []
+        answers = values_of(self._reference)
+        return old_answers.clear(arrays, answers, lambda: values_of(self._compute_reference()))
 
     def _unchanged_inputs(self) -> Inputs:
-        return self.inputs | self.arguments.unchanged()
+        return self.arguments.unchanged(self.inputs)
 
     def reset(self) -> None:
         self._link.enter(Phase.HOST)
@@ -375,7 +388,7 @@ class FunctionRunner(Runner):
         self._has_lazy_result = False
         self._was_called = False
         self._first_seconds = 0.0
-        self._output_sizes: set[int] = set()
+        self._output_blocks: set[Block] = set()
         self.can_check = bool(problem and (problem.expected_names or arguments.has_outs))
         with blamed_on("Passing the parameters"):
             self._keywords = function.keywords(arguments.values, task.config)
@@ -397,14 +410,14 @@ class FunctionRunner(Runner):
         self._arguments.poison(word)
         if self.can_check:
             with self._blamed():
-                poison_free_blocks(self._output_sizes, self._card)
+                poison_free_blocks(self._output_blocks, self._card)
 
     def _check(self, result: Any) -> Outputs:
         assert self._problem is not None
         self.link.enter(Phase.HOST)
         with blamed_on("Reading the outputs"):
             outputs, initial = self._arguments.outputs(result), self._arguments.began_as()
-        self._output_sizes = {getattr(each, "nbytes", 0) for each in outputs.values()}
+        self._output_blocks = blocks_of(result)
         self._problem.verify(outputs, self.task.config, initial)
         return outputs
 
@@ -543,7 +556,7 @@ class FunctionRunner(Runner):
 
     @property
     def _must_reset(self) -> bool:
-        return self.is_cold or bool(self._arguments.changing)
+        return self.is_cold or self._arguments.need_restoring
 
     @property
     def needs_reset(self) -> bool:
@@ -628,11 +641,12 @@ class FunctionRunner(Runner):
             self._refuse_wrong_device(result)
             self._arguments.find_changes()
         self._was_called = True
-        return result
+        return self._call_and_observe() if self._arguments.takes_back_cleared(result) else result
 
     def _call_and_wait(self) -> Any:
         call, started = self._ready(), time.perf_counter()
-        result = call()
+        with self._arguments.gradients.observed():
+            result = call()
         self._has_lazy_result = bool(_lazy_arrays(result))
         self._wait(result)
         if self.device.backend == "cuda" and not self._card:
@@ -648,10 +662,12 @@ class FunctionRunner(Runner):
         with self._blamed():
             result = self._call_and_wait()
             self._arguments.find_changes()
-            if is_on_gpu(result):
-                return True
             card = card_in_use()
-            return card is not None and (not card.is_traced or self._gives_work_to(card))
+            is_used = is_on_gpu(result) or (
+                card and (not card.is_traced or self._gives_work_to(card))
+            )
+            self._arguments.start_over()  # `setup` may give the same ones again
+            return bool(is_used)
 
     def _gives_work_to(self, card: Any) -> bool:
         """It takes another call, since the inputs or the reference may have used the card."""
@@ -722,11 +738,6 @@ def _lazy_arrays(result: Any) -> list[Any]:
 def _is_unfinished(value: Any) -> bool:
     is_lazy = inspect.isawaitable(value) or inspect.isgenerator(value)
     return is_lazy or isinstance(value, Future | map | filter)
-
-
-def _was_changed(value: Any, initial: Any) -> bool:
-    is_data = is_array(value) or isinstance(value, list | bytearray)
-    return is_data and fingerprint(on_host(value)) != fingerprint(on_host(initial))
 
 
 def _source(function: Any) -> str:

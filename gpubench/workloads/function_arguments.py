@@ -2,44 +2,125 @@
 
 import contextlib
 import copy
+import dataclasses
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gpubench.core.buffers import (
-    Buffer,
-    In,
-    InOut,
-    Local,
-    Out,
-    Scratch,
-    initial_values,
+from gpubench.core.arrays import (
+    copied,
+    copies,
     is_array,
+    is_immutable,
+    is_tensor,
+    layout_of,
     on_host,
+    reachable,
+    twins,
+    write,
 )
+from gpubench.core.buffers import Buffer, In, InOut, Local, Out, Scratch, initial_values
 from gpubench.core.errors import PointError, Status
-from gpubench.core.fingerprint import fingerprint
-from gpubench.measure.containers import unwrapped
+from gpubench.core.fingerprint import INSTALLED, fingerprint, globals_of
+from gpubench.measure.card_arrays import CardArray
+from gpubench.measure.containers import identical, unwrapped
+from gpubench.measure.poison import WORD
 from gpubench.measure.verification import Expected, Inputs, Outputs
+from gpubench.workloads.gradients import Gradients
+from gpubench.workloads.old_answers import overlap
 
 # Among inputs, the names of keyword arguments end in this.
 KEYWORD = "="
 SEQUENCES = (list, bytes, bytearray)
 
 
-class Arguments:
-    """The arguments of a function's calls.
+class Saved:
+    """An argument as it was before any call.
 
-    values: what `setup` returned, and no copies, so that views keep their strides.
-    changing: the names of those that must be restored before each call.
+    The tensors in a module, an optimiser or a list are compared and put back where they lie, so
+    that whatever else refers to them still does.
+
+    initial: a copy of it.
+    tensors: each of those, with its copy.
+    is_opaque: whether it cannot be looked into, and so never has the same digest twice.
     """
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, value: Any, memo: Mapping[int, Any]) -> None:
+        self.initial = copied(value, memo)
+        inner = (a for a in reachable(value) if is_tensor(a) and a is not value and id(a) in memo)
+        self.tensors = [(each, memo[id(each)]) for each in inner]
+        self._layout, self._is_reshaped = layout_of(value), False
+        self._digest = "" if self._layout else self._digest_of(value)
+        self.is_opaque = not is_array(value) and self._digest != self._digest_of(value)
+
+    def _digest_of(self, value: Any) -> str:
+        return fingerprint(value, by_identity={id(live) for live, _ in self.tensors})
+
+    @cached_property
+    def on_host(self) -> Any:
+        return on_host(self.initial)
+
+    def differs_from(self, value: Any) -> bool:
+        if self._layout:
+            layout = layout_of(value)
+            self._is_reshaped = layout is None or layout[1:] != self._layout[1:]
+            is_same = not self._is_reshaped and identical(value, self.initial)
+        else:
+            is_same = self._digest_of(value) == self._digest
+            self._is_reshaped = not is_same
+        return not (is_same and all(layout_of(a) and identical(a, b) for a, b in self.tensors))
+
+    def restored(self, value: Any) -> Any:
+        """The same object with its first contents, or where that cannot be, another."""
+        self.tensors = [(write(live, initial), initial) for live, initial in self.tensors]
+        if is_array(value):
+            is_as_laid_out = np.shape(value) == np.shape(self.initial) and not (
+                self._layout and (now := layout_of(value)) and now[1:] != self._layout[1:]
+            )
+            return write(value, self.initial) if is_as_laid_out else copied(self.initial)
+        if not (self._is_reshaped or any(is_immutable(live) for live, _ in self.tensors)):
+            return value
+        memo = {id(initial): live for live, initial in self.tensors}
+        others = (each for each in reachable(self.initial) if id(each) not in memo)
+        return _overwritten(value, copied(self.initial, twins(others) | memo))
+
+    def accept(self, value: Any) -> None:
+        """Take a restored argument as unchanged, though a copy may have another digest."""
+        self._digest = self._digest and self._digest_of(value)
+
+
+def _overwritten(target: Any, values: Any) -> Any:
+    """`target` with these contents, in the same memory where that can be written."""
+    if is_array(target):
+        return write(target, values)
+    if type(target) not in (list, bytearray):
+        return values
+    target[:] = values
+    return target
+
+
+class Arguments:
+    """The arguments of the calls of `function`.
+
+    values: what `setup` returned, and no copies, so that views keep their strides.
+    gradients: of the tensors among them, and of those that the function holds itself.
+
+    `check` says that outputs will be checked. It gets the arrays that might be some, and returns
+    those that it has cleared of an old answer, each with what it held.
+    """
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        function: Callable[..., Any],
+        check: Callable[[list[Any]], list[tuple[Any, Any]]] | None = None,
+    ) -> None:
         self._roles = {name: type(v) for name, v in inputs.items() if isinstance(v, Buffer)}
         self.values = {
-            name: np.array(value.array, order="C") if name in self._roles else value
+            name: _as_passed(value)
             for name, value in inputs.items()
             if not isinstance(value, Local)
         }
@@ -50,26 +131,65 @@ class Arguments:
                 "Return what it holds, as a list or an io.BytesIO, or a path to open.",
             )
         watched = {n: v for n, v in self.values.items() if n not in self._having(Out, Scratch)}
-        digests = {name: _digest(value) for name, value in watched.items()}
-        # What cannot be looked into never gets the same digest twice, and is left alone.
-        self._digests = {
-            n: d for n, d in digests.items() if is_array(watched[n]) or d == _digest(watched[n])
-        }
-        self._initial = {name: copied(watched[name]) for name in self._digests}
-        self.changing: list[str] = self._having(InOut)
+        passed = {id(each) for each in reachable(self.values)}
+        own = [a for a in held_by(function) if check and id(a) not in passed and layout_of(a)]
+        bare = [v for name, v in watched.items() if name not in self._roles and is_array(v)]
+        self._cleared = check([*bare, *own]) if check else []
+        self._save(watched, own)
+        self._returned: set[int] = set()
+        self._changing: list[str] = self._having(InOut)
+        self._held: Inputs = {}
+        self.gradients = Gradients(held_by(function, self.values))
+
+    def _save(self, watched: Inputs, own: list[Any]) -> None:
+        """`own` are the arrays that the function holds itself, of which it may return some."""
+        memo = twins(reachable(watched))
+        saved = {name: Saved(value, memo) for name, value in watched.items()}
+        self._saved = {name: each for name, each in saved.items() if not each.is_opaque}
+        self._own = [(array, copied(array)) for array in own if not is_immutable(array)]
+
+    def takes_back_cleared(self, result: Any) -> bool:
+        """After a first call: fill again what was cleared, if the call neither wrote nor gave it.
+
+        Returns whether there was any. The call then had other inputs than the user's.
+        """
+        cleared, self._cleared = self._cleared, []
+        # A lone array that is given back as it is, is an input whose answer is fixed.
+        has_others = cleared and len(self._own) + len(reachable(self.values)) > 1
+        given = [layout_of(each) for each in reachable(result)] if has_others else []
+        inputs = [
+            (array, held)
+            for array, held in cleared
+            if not (on_host(array).any() or any(overlap(layout_of(array), g) for g in given))
+        ]
+        if inputs:
+            self.start_over()
+            for array, held in inputs:
+                write(array, held)
+            self._save({n: self.values[n] for n in self._saved}, [a for a, _ in self._own])
+        return bool(inputs)
 
     def _having(self, *roles: type) -> list[str]:
         return [name for name, role in self._roles.items() if role in roles]
 
+    @property
+    def need_restoring(self) -> bool:
+        return bool(self._changing) or self.gradients.are_changed_by_calls
+
     def poison(self, word: int) -> None:
         for name in self._having(Out, Scratch):
-            raw = self.values[name].reshape(-1).view(np.uint8)
-            raw[:] = np.full(raw.size // 4 + 1, word, np.uint32).view(np.uint8)[: raw.size]
+            self.values[name] = _poisoned(self.values[name], word)
+        self._restore_returned()
+
+    def _restore_returned(self) -> None:
+        """An array of its own that a function returns would still hold the last call's answer."""
+        for number in self._returned:
+            write(*self._own[number])
 
     def _newly_changed(self) -> list[str]:
-        others = (name for name in self._digests if name not in self.changing)
-        changed = [name for name in others if _digest(self.values[name]) != self._digests[name]]
-        self.changing = [name for name in self.values if name in (*self.changing, *changed)]
+        others = (name for name in self._saved if name not in self._changing)
+        changed = [name for name in others if self._saved[name].differs_from(self.values[name])]
+        self._changing = [name for name in self.values if name in (*self._changing, *changed)]
         return changed
 
     def find_changes(self) -> bool:
@@ -81,37 +201,29 @@ class Arguments:
         return bool(changed)
 
     def restore(self) -> None:
-        for name in self.changing:
-            self._overwrite(name, self._initial[name])
-
-    def _overwrite(self, name: str, values: Any) -> None:
-        """In the same memory, where that can be written."""
-        target = self.values[name]
-        if hasattr(target, "detach"):  # PyTorch
-            target.detach().copy_(values.detach())
-        elif is_array(target) and _is_writable(target):
-            target[...] = values
-        elif type(target) in (list, bytearray):
-            target[:] = copy.deepcopy(values)
-        else:
-            self.values[name] = copy.deepcopy(values)
+        self.gradients.reset()
+        for name in self._changing:
+            if name in self._held:
+                self.values[name] = _overwritten(self.values[name], _own(self._held[name]))
+            else:
+                self.values[name] = self._saved[name].restored(self.values[name])
 
     @contextlib.contextmanager
     def holding(self, inputs: Inputs) -> Iterator[None]:
         """Give the arrays and lists the values in `inputs` instead of their own, for one call."""
         given = initial_values(inputs)
-        names = [n for n in self._initial if is_array(given[n]) or type(given[n]) in SEQUENCES]
+        names = [n for n in self._saved if is_array(given[n]) or type(given[n]) in SEQUENCES]
         names = [name for name in names if given[name] is not self.values[name]]
-        objects, initial = dict(self.values), self._initial
-        self._initial = initial | {name: given[name] for name in names}
+        names = [name for name in names if is_array(given[name]) or not self._saved[name].tensors]
+        objects, self._held = dict(self.values), {name: given[name] for name in names}
         try:
             for name in names:
-                self._overwrite(name, given[name])
+                self.values[name] = _overwritten(self.values[name], _own(given[name]))
             yield
         finally:
-            self._initial = initial
+            self._held = {}
             for name in names:
-                self._overwrite(name, initial[name])
+                _overwritten(self.values[name], _own(self._saved[name].initial))
                 self.values[name] = objects[name]
 
     @property
@@ -120,27 +232,69 @@ class Arguments:
 
     def start_over(self) -> None:
         """Restore every argument, and forget which change: another configuration may differ."""
+        self.gradients.start_over()
+        self._restore_returned()
         self._newly_changed()
         self.restore()
-        self._digests |= {n: _digest(self.values[n]) for n in self.changing}
-        self.changing = self._having(InOut)
+        for name in self._changing:
+            self._saved[name].accept(self.values[name])
+        self._changing = self._having(InOut)
 
     def outputs(self, result: Any) -> Outputs:
-        names = self._having(Out, InOut) or (self.changing if result is None else [])
-        return as_outputs({name: self.values[name] for name in names} if names else result)
+        for given in map(layout_of, reachable(result) if self._own else ()):
+            own = enumerate(layout_of(array) for array, _ in self._own)
+            self._returned |= {number for number, layout in own if overlap(layout, given)}
+        names = self._having(Out, InOut) or (self._changing if result is None else [])
+        outputs = as_outputs({name: self.values[name] for name in names} if names else result)
+        return outputs | as_outputs(self.gradients.of(self.values) or None)
 
-    def unchanged(self) -> Inputs:
-        """Copies, made before any call, of the arguments that are passed as they are."""
-        return {name: value for name, value in self._initial.items() if name not in self._roles}
+    def unchanged(self, inputs: Inputs) -> Inputs:
+        """`inputs`, with copies made before any call in place of what the function gets."""
+        found = dict(inputs)
+        for name, saved in self._saved.items():
+            found[name] = self._roles.get(name, lambda initial: initial)(saved.initial)
+        return found
 
     def began_as(self) -> Inputs:
-        initial = {name: self._initial[name] for name in self.changing}
-        return on_host({name: value for name, value in initial.items() if is_array(value)})
+        saved = {name: self._saved[name] for name in self._changing}
+        return {name: each.on_host for name, each in saved.items() if is_array(each.initial)}
 
 
-def _is_writable(array: Any) -> bool:
-    is_immutable = hasattr(array, "at")  # JAX
-    return not is_immutable and getattr(getattr(array, "flags", None), "writeable", True)
+def _as_passed(value: Any) -> Any:
+    if isinstance(value, Buffer):
+        return (
+            _as_passed(value.array) if is_tensor(value.array) else np.array(value.array, order="C")
+        )
+    # A JAX function deletes what is donated to it, which `setup` may want to give again.
+    spare = {id(each): copy.deepcopy(each) for each in reachable(value) if is_immutable(each)}
+    return copied(value, spare) if spare else value
+
+
+def _own(values: Any) -> Any:
+    """What can be written into an argument without the two sharing any part."""
+    return values if is_array(values) else copy.deepcopy(values)
+
+
+def _poisoned(array: Any, word: int) -> Any:
+    if on_card := CardArray.of(array):
+        on_card.fill(word)
+        return array
+    form = on_host(array)
+    pattern = np.full(form.nbytes // WORD + 1, word, np.uint32).view(np.uint8)[: form.nbytes]
+    return write(array, pattern.view(form.dtype).reshape(form.shape))
+
+
+def held_by(*values: Any) -> list[Any]:
+    """The arrays in these values, and in the variables that the user's functions among them use."""
+    return reachable(values, _variables)
+
+
+def _variables(function: Any) -> Iterable[Any]:
+    yield vars(function)
+    if function.__code__.co_filename.startswith(INSTALLED):
+        return
+    yield from (function.__closure__, function.__defaults__, function.__kwdefaults__)
+    yield [function.__globals__.get(name) for name in sorted(globals_of(function.__code__))]
 
 
 def _is_used_up(value: Any) -> bool:
@@ -149,21 +303,42 @@ def _is_used_up(value: Any) -> bool:
     return isinstance(value, Iterator) and not is_output and copied(value) is value
 
 
-def _digest(value: Any) -> str:
-    return fingerprint(on_host(value))
-
-
 def split(values: Inputs) -> tuple[list[Any], dict[str, Any]]:
     """Arguments by position, and by keyword."""
     by_name = {n.removesuffix(KEYWORD): v for n, v in values.items() if n.endswith(KEYWORD)}
     return [value for name, value in values.items() if not name.endswith(KEYWORD)], by_name
 
 
-def copied(value: Any) -> Any:
-    """A handle or a plan that cannot be copied stands for itself."""
-    with contextlib.suppress(Exception):
-        return copy.deepcopy(value)
-    return value
+def answers_of(reference: Callable[..., Any], inputs: Inputs, parameters: Inputs) -> Outputs:
+    """What a reference returns or else changes, and the gradients that it leaves, on the host.
+
+    It gets copies, because references often work in place, as their functions do.
+    """
+    initial = initial_values(inputs)
+    values = copies(initial)
+    by_position, by_name = split(values)
+    gradients = Gradients(held_by(reference, values))
+    try:
+        with gradients.observed():
+            result = reference(*by_position, **by_name | parameters)
+        if result is None:
+            result = {n: v for n, v in values.items() if _was_changed(v, initial[n])} or None
+        answers = as_outputs(result) | as_outputs(gradients.of(values) or None)
+    finally:
+        gradients.start_over()
+    return {name: _downloaded(answer) for name, answer in answers.items()}
+
+
+def _was_changed(value: Any, initial: Any) -> bool:
+    is_data = is_array(value) or isinstance(value, list | bytearray)
+    return is_data and fingerprint(on_host(value)) != fingerprint(on_host(initial))
+
+
+def _downloaded(answer: Any) -> Any:
+    if not isinstance(answer, Expected):
+        return on_host(answer)
+    values = on_host(_comparable(answer.values)) if is_tensor(answer.values) else answer.values
+    return dataclasses.replace(answer, values=values, atol=on_host(answer.atol))
 
 
 def as_outputs(result: Any) -> Outputs:
@@ -185,4 +360,12 @@ def _comparable(value: Any) -> Any:
     if type(value) in (list, tuple):
         is_flat = set(map(type, value)) <= {bool, int, float, str}
         return type(value)(value if is_flat else map(_comparable, value))
-    return value if isinstance(value, Expected) else copied(unwrapped(value))
+    if isinstance(value, Expected | int | float | str):
+        return value
+    if on_card := CardArray.of(value):
+        with contextlib.suppress(MemoryError):
+            return on_card.copy()
+    plain = unwrapped(value)
+    return (
+        plain.copy(order="K") if type(plain) is np.ndarray and layout_of(plain) else copied(plain)
+    )

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpubench.core.buffers import initial_values, on_host
+from gpubench.core.arrays import on_host
+from gpubench.core.buffers import initial_values
 from gpubench.core.fingerprint import fingerprint
 from gpubench.core.parameters import Config
 from gpubench.core.record import SAME_MAKER

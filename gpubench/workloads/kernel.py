@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from gpubench.backends.base import Build, languages
+from gpubench.core.arrays import on_host
 from gpubench.core.buffers import Buffer, InOut, Local, Out, initial_values
 from gpubench.core.cores import THREADS
 from gpubench.core.device import Device, as_shape, group_objection
@@ -226,6 +227,7 @@ class Kernel(DeviceWorkload):
             raise GpubenchError(
                 f"Argument {position} is a bare {type(argument).__name__}. {advice}"
             )
+        arguments = [type(a)(on_host(a.array)) if isinstance(a, Buffer) else a for a in arguments]
         return {f"arg{position}": each for position, each in enumerate(arguments)}
 
     def shareable(self, inputs: Inputs) -> Inputs:

@@ -50,7 +50,8 @@ class Mentions:
                 self.options.append(fingerprint(options))
             if isinstance(value, types.FunctionType) and not is_installed(value):
                 self._add_code(value.__code__, value.__globals__)
-                for part in (*(value.__defaults__ or ()), *_closure(value)):
+                defaults = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
+                for part in (*defaults, *_closure(value)):
                     self._add(part)
 
     def _add_code(self, code: types.CodeType, variables: dict[str, Any]) -> None:

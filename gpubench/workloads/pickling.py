@@ -5,32 +5,21 @@ import io
 import pickle
 import sys
 import threading
+import types
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import cloudpickle
-import numpy as np
 
 from gpubench.core import triton_objects
+from gpubench.core.arrays import is_array, reachable, recipes
 from gpubench.core.fingerprint import INSTALLED
+from gpubench.workloads import library_objects
 
 T = TypeVar("T")
 
 # cloudpickle's list of modules to send by value is global.
 _registry_lock = threading.Lock()
-
-
-class Pickler(cloudpickle.Pickler):
-    def reducer_override(self, part: Any) -> Any:
-        if triton_objects.is_kernel(part):
-            return triton_objects.reduced(part)
-        return super().reducer_override(part)
-
-
-def dumps(value: Any) -> bytes:
-    """As cloudpickle's, which cannot pickle Triton's kernels."""
-    with io.BytesIO() as buffer:
-        Pickler(buffer).dump(value)
-        return buffer.getvalue()
 
 
 def for_workers(value: Any) -> bytes:
@@ -48,6 +37,42 @@ def for_workers(value: Any) -> bytes:
     return dumps(value)
 
 
+class Writer(cloudpickle.Pickler):
+    """`recipes` says, by their ids, how to pickle some parts."""
+
+    recipes: Mapping[int, Any] = {}
+
+    def reducer_override(self, part: Any) -> Any:
+        if triton_objects.is_kernel(part):
+            return triton_objects.reduced(part)
+        own = self.recipes.get(id(part)) or library_objects.reduced(part)
+        return own or super().reducer_override(part)
+
+
+def _arrays_in(value: Any) -> list[Any]:
+    """Those that a pickle of it would hold."""
+    found = []
+
+    class Finder(Writer):
+        def persistent_id(self, part: Any) -> int | None:
+            if not is_array(part):
+                return None
+            found.extend(reachable(part))
+            return 0
+
+    Finder(types.SimpleNamespace(write=lambda data: None)).dump(value)
+    return found
+
+
+def dumps(value: Any) -> bytes:
+    """A pickle in which arrays keep their strides, and views stay views."""
+    with io.BytesIO() as buffer:
+        writer = Writer(buffer)
+        writer.recipes = recipes(_arrays_in(value))
+        writer.dump(value)
+        return buffer.getvalue()
+
+
 def _is_own_script(name: str, module: Any) -> bool:
     attributes = getattr(module, "__dict__", {})
     file, is_lone = attributes.get("__file__") or "", attributes.get("__package__") == ""
@@ -63,9 +88,9 @@ def frozen_copy(value: T) -> T:
     """
     shared: list[Any] = []
 
-    class Writer(cloudpickle.Pickler):
+    class Sharer(Writer):
         def persistent_id(self, part: Any) -> int | None:
-            if not (isinstance(part, type | np.ndarray) or triton_objects.is_kernel(part)):
+            if not (isinstance(part, type) or is_array(part) or triton_objects.is_kernel(part)):
                 return None
             shared.append(part)
             return len(shared) - 1
@@ -75,25 +100,13 @@ def frozen_copy(value: T) -> T:
             return shared[index]
 
     buffer = io.BytesIO()
-    Writer(buffer).dump(value)
+    Sharer(buffer).dump(value)
     return Reader(io.BytesIO(buffer.getvalue())).load()
 
 
-def with_strides(value: Any) -> bytes | None:
-    """A pickle in which views stay views; None for handles and the like.
-
-    numpy would turn `x[::2]` into a dense array, which is quicker to work on.
-    """
-
-    class Writer(cloudpickle.Pickler):
-        def reducer_override(self, part: Any) -> Any:
-            base = part.base if type(part) is np.ndarray else None
-            if type(base) is np.ndarray and base.flags.c_contiguous and not part.flags.forc:
-                offset = part.ctypes.data - base.ctypes.data
-                return np.ndarray, (part.shape, part.dtype, base, offset, part.strides)
-            return super().reducer_override(part)
-
-    with contextlib.suppress(Exception), io.BytesIO() as buffer:
-        Writer(buffer).dump(value)
-        return buffer.getvalue()
+def whole(value: Any) -> bytes | None:
+    """A pickle that loses nothing; None for handles, autograd's graphs and the like."""
+    with contextlib.suppress(Exception):
+        if all(getattr(array, "is_leaf", True) for array in _arrays_in(value)):
+            return dumps(value)
     return None

@@ -11,7 +11,8 @@ from typing import Any, Self
 import cloudpickle
 import numpy as np
 
-from gpubench.core.buffers import Buffer, InOut, on_host
+from gpubench.core.arrays import on_host
+from gpubench.core.buffers import Buffer, InOut
 from gpubench.core.errors import PointError, Status, blamed_on
 from gpubench.core.fingerprint import fingerprint
 from gpubench.core.parameters import Config, to_json
@@ -30,11 +31,12 @@ from gpubench.measure.verification import (
 )
 from gpubench.workloads import pickling
 from gpubench.workloads.base import WorkerContext, Workload
+from gpubench.workloads.gradients import GRADIENT
 from gpubench.workloads.inputs_summary import Summary, summarise
 
 DRAWN_ANEW = "drawn anew: "
 # What outputs are called that the user has not named.
-UNNAMED = re.compile(r"(arg|result)\d*|\w+=")
+UNNAMED = re.compile(r"((arg|result)\d*|\w+=)(\.grad)?")
 
 
 class Problem:
@@ -72,14 +74,21 @@ class Problem:
         self._check = "none"
         self._passed_with: Any = None
         self._passed_by: Config | None = None
+        self._last_other: tuple[str, Self] | None = None
 
     def converted(self, made: Inputs, config: Config) -> Inputs:
         """The workload's own inputs, for those that it or their owner made."""
         return self._workload.inputs_from(made, config) if self._workload.shared else made
 
     def with_inputs(self, made: Inputs, change: str, config: Config) -> Self:
-        """The same problem with other values in its inputs. `change` names them."""
+        """The same problem with other values in its inputs. `change` names them.
+
+        The last is kept, since each configuration of a search asks for the same.
+        """
         self._link.enter(Phase.HOST)
+        if self._last_other and self._last_other[0] == change:
+            return self._last_other[1]
+        self._last_other = None
         other = copy.copy(self)
         other.made, other.inputs = made, self.converted(made, config)
         other._reference_inputs = made if self._reference_inputs is self.made else other.inputs
@@ -87,6 +96,7 @@ class Problem:
         other._inputs_hash = f"{self._inputs_hash} {change}"
         other._reference = other._recalled_reference(config)
         other._sensitivity = other._sensitivity_to(other.inputs)
+        self._last_other = change, other
         return other
 
     def accepts(self, outputs: Outputs, config: Config) -> bool:
@@ -166,7 +176,10 @@ class Problem:
             began = {n: v.array for n, v in self.inputs.items() if isinstance(v, InOut)}
             began |= initial or {}
             self._changed |= began.keys()
-            names = self._reference_names(outputs)
+            if len(outputs) > 1 and self._workload.pairs_in_order:
+                self._reference = _as_several(self._reference)
+            outputs, reference = _with_shared_gradients(outputs, self._reference)
+            names = self._reference_names(outputs, reference)
             outputs = {names[name]: value for name, value in outputs.items()}
             if self._same_tolerances(tolerances) and identical(outputs, self.outputs):
                 self._passed_by = config
@@ -175,7 +188,7 @@ class Problem:
             is_returned = not self._workload.needs_driver
             self._check = verify(
                 outputs,
-                self._reference,
+                reference,
                 *tolerances,
                 began,
                 sensitivity=self._sensitivity,
@@ -187,13 +200,11 @@ class Problem:
             )
         self.outputs, self._passed_with, self._passed_by = outputs, tolerances, config
 
-    def _reference_names(self, outputs: Outputs) -> dict[str, str]:
+    def _reference_names(self, outputs: Outputs, reference: Mapping[str, Any]) -> dict[str, str]:
         """What the reference calls each output. Where the two differ, they pair up in order."""
-        workload, reference = self._workload, self._reference
+        workload = self._workload
         if not (reference and workload.pairs_in_order):
             return {name: name for name in outputs}
-        if len(outputs) > 1:
-            reference = self._reference = _as_several(reference)
         plain = [n for n, v in reference.items() if not (isinstance(v, Expected) and v.of)]
         names = plain or list(reference)
         are_named = not any(all(map(UNNAMED.fullmatch, each)) for each in (outputs, reference))
@@ -224,7 +235,7 @@ class Problem:
             if (shared := self._workload.shared) and shared.with_counts:
                 # With a reference of its own, it may lack an output that the owner counts from.
                 with suppress(*() if shared.with_reference else (KeyError,)):
-                    counts.insert(0, shared.owner.counts(config, self.made, self.outputs))
+                    counts.insert(0, shared.owner.counts(config, self.made, on_host(self.outputs)))
             for name, count in (pair for each in counts for pair in vars(each).items()):
                 if count is not None:
                     setattr(record, name, float(count))
@@ -241,6 +252,15 @@ def _as_several(reference: Mapping[str, Any]) -> Mapping[str, Any]:
     return reference
 
 
+def _with_shared_gradients(*sides: Mapping[str, Any]) -> list[Outputs]:
+    """Gradients that only one side left on its arguments count only if it has nothing else."""
+    others = [{n: v for n, v in side.items() if not n.endswith(GRADIENT)} for side in sides]
+    do_both = all(len(rest) < len(side) for rest, side in zip(others, sides, strict=True))
+    return [
+        dict(side if do_both else rest or side) for rest, side in zip(others, sides, strict=True)
+    ]
+
+
 def _made_once(link: Link, workload: Workload, config: Config, seed: int) -> Inputs:
     """Inputs that several variants use are kept by the supervisor, if they can be pickled."""
     if not workload.inputs_token:
@@ -249,7 +269,7 @@ def _made_once(link: Link, workload: Workload, config: Config, seed: int) -> Inp
     key = fingerprint((workload.inputs_token, to_json(parameters), seed))
     if (stored := link.recall(key)) is None:
         inputs = workload.inputs(config, seed)
-        if (stored := pickling.with_strides(inputs)) is None:
+        if (stored := pickling.whole(inputs)) is None:
             return inputs
         link.remember(key, stored)
     # The first variant gets a copy too, so that all find their arrays laid out alike.

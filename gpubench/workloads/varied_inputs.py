@@ -8,14 +8,25 @@ answer from before, or if a copy of the workload with no history behaves differe
 import dataclasses
 import math
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Number
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from gpubench.core.buffers import In, InOut, Local, Out, Scratch, is_array
+from gpubench.core.arrays import (
+    bytes_in,
+    copied,
+    is_array,
+    is_tensor,
+    layout_of,
+    library_of,
+    on_host,
+    twins,
+    write,
+)
+from gpubench.core.buffers import In, InOut, Local, Out, Scratch
 from gpubench.core.device import Device
 from gpubench.core.errors import PointError, Status
 from gpubench.core.protocol import Protocol
@@ -64,9 +75,9 @@ def scaled(keep_indices: bool, rng: np.random.Generator) -> Change:
     factor = float(rng.uniform(0.5, 0.75))
 
     def change(array: Any) -> Any:
-        is_float = "float" in str(array.dtype) or "complex" in str(array.dtype)
-        array = array.detach() if hasattr(array, "detach") else array  # PyTorch
-        return array * factor if is_float else None
+        kind = str((layout_of(array) or array).dtype)
+        is_float = "float" in kind or "complex" in kind
+        return library_of(array).scaled(array, factor) if is_float else None
 
     return change
 
@@ -78,7 +89,7 @@ def shifted(keep_indices: bool, rng: np.random.Generator) -> Change:
     """
 
     def change(array: Any) -> Any:
-        if type(array) is not np.ndarray or array.size < FEWEST_ELEMENTS:
+        if type(array := on_host(array)) is not np.ndarray or array.size < FEWEST_ELEMENTS:
             return None
         is_wide_integer = array.dtype.kind in "iu" and array.itemsize > 1
         if keep_indices and is_wide_integer and array.max() <= array.size:
@@ -99,7 +110,7 @@ def refuse_kept_answers(runner: Solving, problem: Problem, median: float, first:
         return
     arrays = {name: _array_of(value) for name, value in problem.made.items()}
     arrays = {name: array for name, array in arrays.items() if array is not None}
-    size = sum(getattr(array, "nbytes", 0) for array in arrays.values())
+    size = sum(map(bytes_in, arrays.values()))
     may_follow_indices = median * STREAMING_RATE.get(runner.device.kind, math.inf) > size
     changing = size / CHANGING_RATE
     checking = problem.reference_seconds + 2 * changing  # its answer is stored and compared too
@@ -198,17 +209,21 @@ def _unless_it_fails(step: Callable[[], Any]) -> Any:
 
 def _changed(inputs: Inputs, names: tuple[str, ...], change: Change) -> Inputs | None:
     """The inputs with each of the named ones changed that can be; None if none can."""
-    found = {name: _with(change, inputs[name]) for name in names}
+    memo = twins(filter(is_tensor, (_array_of(inputs[name]) for name in names)))
+    found = {name: _with(change, inputs[name], memo) for name in names}
     found = {name: value for name, value in found.items() if value is not None}
     return inputs | found if found else None
 
 
-def _with(change: Change, value: Any) -> Any:
+def _with(change: Change, value: Any, memo: Mapping[int, Any]) -> Any:
+    """`memo` has copies of tensors to write to, so that strides and shared memory are kept."""
     if (array := _array_of(value)) is None or (changed := change(array)) is None:
         return None
     if isinstance(array, np.ndarray):
         changed, values = np.empty_like(array), changed  # in the same type and order
         changed[...] = values
+    elif id(array) in memo or isinstance(changed, np.ndarray):
+        changed = write(copied(array, memo), changed)
     if isinstance(value, In | InOut):
         return dataclasses.replace(value, array=changed)
     if isinstance(value, bytes | bytearray):

@@ -1,0 +1,75 @@
+"""Pickling compiled functions and streams, as the steps that make them again in another process."""
+
+import functools
+import importlib.machinery
+import importlib.util
+import operator
+import sys
+import types
+from typing import Any
+
+from gpubench.core.fingerprint import INSTALLED
+
+
+def reduced(part: Any) -> tuple[Any, ...] | None:
+    """As `__reduce__` gives it; None for what needs no help."""
+    if isinstance(part, types.ModuleType):
+        return _reduced_extension(part)
+    if type(part).__name__ == "Stream":
+        return _reduced_stream(part)
+    if "torch._dynamo" in sys.modules:
+        return _reduced_by_dynamo(part, sys.modules["torch"])
+    return None
+
+
+def _reduced_stream(stream: Any) -> tuple[Any, ...] | None:
+    """CuPy would pickle its handle, which means nothing elsewhere, and destroy it with the copy."""
+    kind = type(stream)
+    if kind.__module__ == "cupy.cuda.stream":
+        null, per_thread = stream.ptr == 0, stream.ptr == kind.ptds.ptr
+        return kind, (null, not (null or per_thread) and stream.is_non_blocking, per_thread)
+    return (kind, (None, stream.priority)) if kind.__module__ == "torch.cuda.streams" else None
+
+
+def _reduced_by_dynamo(part: Any, torch: Any) -> tuple[Any, ...] | None:
+    """PyTorch refuses a compiled function, and drops `dynamic` and a module's own `compile()`."""
+    if isinstance(part, types.FunctionType) and "_torchdynamo_orig_callable" in vars(part):
+        cells = dict(zip(part.__code__.co_freevars, part.__closure__ or (), strict=True))
+        if "/_dynamo/" in part.__code__.co_filename and "self" in cells:
+            return operator.call, (cells["self"].cell_contents, _innermost(part))
+    elif isinstance(part, torch._dynamo.eval_frame.OptimizeContext):
+        kind, arguments, _ = part.__reduce__()
+        options = {"fullgraph": part.fullgraph, "compiler_config": part.compiler_config}
+        return functools.partial(kind, dynamic=part._dynamic, **options), arguments
+    elif isinstance(part, torch.nn.Module) and (call := vars(part).get("_compiled_call_impl")):
+        make, arguments, state, *_ = part.__reduce_ex__(2)
+        return make, arguments, state | {"_compiled_call_impl": call}
+    return None
+
+
+def _innermost(compiled: Any) -> Any:
+    """A library's function is wrapped once more before it is compiled."""
+    function = compiled._torchdynamo_orig_callable
+    is_wrapper = "/_dynamo/" in getattr(getattr(function, "__code__", None), "co_filename", "")
+    return getattr(function, "__wrapped__", function) if is_wrapper else function
+
+
+def _reduced_extension(module: types.ModuleType) -> tuple[Any, ...] | None:
+    """One that was loaded from a build folder, as by PyTorch's `load_inline`, has no import."""
+    file, name = vars(module).get("__file__") or "", module.__name__
+    if not file.endswith(".so") or file.startswith(INSTALLED) or "." in name:
+        return None
+    if importlib.machinery.PathFinder.find_spec(name):
+        return None
+    return _loaded_extension, (name, file, "torch.utils.cpp_extension" in sys.modules)
+
+
+@functools.cache
+def _loaded_extension(name: str, file: str, needs_torch: bool) -> types.ModuleType:
+    if needs_torch:
+        importlib.import_module("torch")
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

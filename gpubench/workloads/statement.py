@@ -1,0 +1,154 @@
+"""Some lines of Python, with the variables that they use, as a workload for `%bench`."""
+
+import ast
+import builtins
+import contextlib
+import dis
+import textwrap
+import types
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from gpubench.backends.base import Build
+from gpubench.core.device import Device
+from gpubench.core.errors import GpubenchError
+from gpubench.core.fingerprint import globals_of
+from gpubench.core.parameters import Config
+from gpubench.core.program import Program
+from gpubench.core.protocol import Protocol
+from gpubench.measure.verification import Inputs
+from gpubench.workloads import library_settings, pickling
+from gpubench.workloads.function import Function
+
+FILE = "<bench>"
+LONGEST_NAME = 60
+ASSIGNMENTS = (ast.Assign, ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Statement(Function):
+    """`fn` is the code, and takes the variables that it reads as keywords.
+
+    Data are its arguments, which are put back before each call. What can be called is not, since
+    a compiled function changes as it fills its caches.
+
+    code, preamble: the text that is timed, and what runs before it, untimed.
+    settings: the libraries' own, as they are in the user's process.
+    """
+
+    shares_a_worker: ClassVar[bool] = True
+
+    code: str = field(repr=False)
+    preamble: str = field(repr=False)
+    variables: Mapping[str, Any] = field(repr=False)
+    settings: library_settings.Values = field(repr=False)
+
+    @classmethod
+    def of(cls, code: str, namespace: Mapping[str, Any], preamble: str = "") -> "Statement":
+        code, preamble = (textwrap.dedent(text).rstrip() for text in (code, preamble))
+        timed, before = _parsed(code), _parsed(preamble)
+        if not timed:
+            raise GpubenchError("There is no code to measure.")
+        stored = {name for step in before + timed for name in _named(step, "STORE_NAME")}
+        needed = _read_from_outside(before + timed)
+        for name in sorted(needed - namespace.keys() - stored - vars(builtins).keys()):
+            raise GpubenchError(f"The name {name!r} is not defined. Run the cell that sets it.")
+        variables = {name: namespace[name] for name in sorted(needed & namespace.keys())}
+        made = {name for step in before for name in _named(step, "STORE_NAME")}
+        function = _as_function(timed, sorted(_read_from_outside(timed) & {*variables, *made}))
+        function.__kwdefaults__ = _callables(variables)
+        first, *others = code.strip().splitlines()
+        is_cut = bool(others) or len(first) > LONGEST_NAME
+        return cls(
+            function,
+            setup=dict,
+            name=first[:LONGEST_NAME] + " ..." * is_cut,
+            code=code,
+            preamble=preamble,
+            variables=variables,
+            settings=library_settings.current(),
+        )
+
+    def snapshot(self) -> "Statement":
+        try:
+            return super().snapshot()
+        except GpubenchError as refusal:
+            for name, value in self.variables.items():
+                try:
+                    pickling.for_workers(value)
+                except Exception as error:
+                    raise GpubenchError(
+                        f"The variable {name!r} cannot be sent to the worker: {error}. Make it "
+                        "there, on the first line of a %%bench cell."
+                    ) from refusal
+            raise
+
+    def plan(self, config: Config, device: Device, protocol: Protocol) -> tuple[Program, Build]:
+        return Program("\n".join(filter(None, [self.preamble, self.code]))), Build("")
+
+    def inputs(self, config: Config, seed: int) -> Inputs:
+        library_settings.apply(self.settings)
+        scope = dict(self.variables)
+        exec(compile(self.preamble, FILE, "exec"), scope)
+        code = self.fn.__code__
+        values = {name: scope[name] for name in code.co_varnames[: code.co_kwonlyargcount]}
+        self.fn.__kwdefaults__ = fixed = _callables(values)
+        return self._as_inputs({name: v for name, v in values.items() if name not in fixed})
+
+
+def _callables(variables: Mapping[str, Any]) -> dict[str, Any]:
+    return {n: v for n, v in variables.items() if callable(v) or isinstance(v, types.ModuleType)}
+
+
+@contextlib.contextmanager
+def _as_python() -> Iterator[None]:
+    try:
+        yield
+    except SyntaxError as error:
+        shown = f"\n    {error.text.strip()}" if error.text else ""
+        raise GpubenchError(f"The code is not valid Python: {error.msg}.{shown}") from None
+
+
+def _parsed(text: str) -> list[ast.stmt]:
+    with _as_python():
+        return ast.parse(text, FILE).body
+
+
+def _compiled(*steps: ast.stmt) -> types.CodeType:
+    with _as_python():
+        return compile(ast.fix_missing_locations(ast.Module(list(steps), [])), FILE, "exec")
+
+
+def _named(step: ast.stmt, *operations: str) -> set[str]:
+    return {
+        each.argval for each in dis.get_instructions(_compiled(step)) if each.opname in operations
+    }
+
+
+def _read_from_outside(steps: list[ast.stmt]) -> set[str]:
+    """The names that they may read before assigning them."""
+    needed, assigned = set[str](), set[str]()
+    for step in steps:
+        needed |= (
+            _named(step, "LOAD_NAME", "DELETE_NAME") | globals_of(_compiled(step))
+        ) - assigned
+        if isinstance(step, ASSIGNMENTS):
+            assigned |= _named(step, "STORE_NAME")
+    return needed
+
+
+def _as_function(steps: list[ast.stmt], keywords: list[str]) -> Any:
+    """It returns its last value, so that one that is yet to be computed can be waited for."""
+    *body, last = steps
+    if isinstance(last, ast.Expr):
+        ending: list[ast.stmt] = [ast.copy_location(ast.Return(last.value), last)]
+    else:
+        ending = [last]
+    definition: Any = ast.parse("def statement(): pass").body[0]
+    definition.args.kwonlyargs = [ast.arg(name) for name in keywords]
+    definition.args.kw_defaults = [None] * len(keywords)
+    definition.body = [*body, *ending]
+    scope: dict[str, Any] = {"__name__": "__main__"}
+    exec(_compiled(definition), scope)
+    return scope["statement"]
