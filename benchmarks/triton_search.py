@@ -72,7 +72,7 @@ def matrices(n):
 
 
 def by_gpubench(sizes):
-    function = gb.Function(matmul, setup=matrices, reference=torch.matmul, sync="cuda")
+    function = gb.Function(matmul, setup=matrices, reference=torch.matmul)
     ds = gb.tune(function, {"n": sizes}, strategy="full", device="cuda")
     print(ds.gb.table().value_counts(["status", "verified"]).to_string())
     with warnings.catch_warnings(action="ignore", category=gb.GpubenchWarning):  # of ties

@@ -158,8 +158,8 @@ class Function(HostWorkload):
         asked = () if self.setup else required_names(self.reference)
         self._declare(names, [*setup_takes, *(name for name in asked if name in names)])
         setup = (self.shared and self.shared.convert) or self.setup
-        mentions = Mentions.of([self.fn, setup, self.sync])
         kernels = triton_space.kernels_of(self.fn)
+        mentions = Mentions.of([self.fn, setup, self.sync, *map(triton_objects.jitted, kernels)])
         sources = [_source(setup), *triton_space.source_of(kernels), _source(self.fn)]
         self.assign(
             compiles_when_called="triton" in sys.modules,
@@ -199,7 +199,7 @@ class Function(HostWorkload):
         function, filled = self.fn, len(by_order)
         unfilled = [name for name in required_names(function, filled) if name not in by_name]
         config = triton_space.offered(config, function, unfilled, self._tuning)
-        tuning = [name for name in self._tuning if name in config]
+        tuning = [n for n in self._tuning if n in config and n not in self._triton.expected]
         # `n` in setup is a size, and must not become the order of np.diff(a, n=1).
         optional = config.keys() - set(self._declared_problem if is_installed(function) else ())
         names: list[str] = []

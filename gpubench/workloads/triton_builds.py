@@ -90,17 +90,23 @@ def noting_diagnostics() -> Iterator[None]:
             os.close(stderr)
 
 
-def failure(error: Exception, kernel: Any, *, while_compiling: bool) -> PointError | None:
+def lack_of_resources(error: BaseException) -> PointError | None:
+    from triton.runtime.errors import OutOfResources
+
+    if not isinstance(error, OutOfResources):
+        return None
+    return PointError(
+        Status.INVALID,
+        f"Out of resources ({error.name}): the kernel needs {error.required:,}, and the limit is "
+        f"{error.limit:,}. Use smaller blocks, or fewer stages or warps.",
+    )
+
+
+def failure(error: Exception, kernel: Any, while_compiling: bool) -> PointError | None:
     """The status of a point at which launching a jitted `kernel` raised, if Triton refused it."""
-    from triton.runtime.errors import InterpreterError, OutOfResources
+    from triton.runtime.errors import InterpreterError
 
     name = kernel.__name__
-    if isinstance(error, OutOfResources):
-        return PointError(
-            Status.INVALID,
-            f"{name} is out of resources: it needs {error.required:,} of {error.name}, and the "
-            f"limit is {error.limit:,}. Use smaller blocks, or fewer stages or warps.",
-        )
     if isinstance(error, AssertionError) and not while_compiling:  # as for num_warps=3
         return PointError(Status.INVALID, f"Triton refuses to launch {name}: {error}.")
     causes: list[BaseException] = [error]

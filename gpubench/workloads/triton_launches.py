@@ -24,7 +24,8 @@ from gpubench.core.record import TRITON_PARAMETERS, Record
 from gpubench.core.triton_objects import OPTIONS
 from gpubench.measure.link import Link, Phase
 from gpubench.workloads import triton_builds
-from gpubench.workloads.triton_builds import TritonBuild
+from gpubench.workloads.mentions import is_installed
+from gpubench.workloads.triton_builds import TritonBuild, failure
 from gpubench.workloads.triton_space import constants_of, meant_for_kernels
 
 T = TypeVar("T")
@@ -60,6 +61,8 @@ class TritonUse:
         """For a function that refers to these kernels."""
         arguments = arguments_of(function)
         takes_all = any(each.kind is each.VAR_KEYWORD for each in arguments)
+        if kernels and is_installed(function):  # as an autograd function's `apply`
+            takes_all = False
         meant = set() if takes_all else meant_for_kernels(kernels, tuning)
         allocation = sys.modules.get("triton.runtime._allocation") if kernels else None
         allocator = allocation and allocation._allocator.get()
@@ -71,7 +74,7 @@ class TritonUse:
 class _Seen:
     """Of one call.
 
-    launched: each jitted kernel, in order.
+    launched: each jitted kernel, in order. One that was warmed up may be launched unseen.
     compiled: what those ran, with none for the interpreter.
     got: the parameters that some kernel was launched with.
     constants: those of them that a Config would hold.
@@ -191,7 +194,7 @@ class Launches:
     def resources(self) -> dict[str, Resources]:
         """By kernel; the most, for one that was launched in several forms."""
         found: dict[str, Resources] = {}
-        for kernel in self._seen.compiled.values():
+        for kernel in (each for each in self._seen.compiled.values() if each.module):
             each = triton_builds.resources(kernel)
             pair = map(dataclasses.astuple, (each, found.get(kernel.name, each)))
             found[kernel.name] = Resources(*map(max, *pair))
@@ -208,8 +211,10 @@ class Launches:
         """Errors pass unchanged until here, since the function or Triton may catch them."""
         while error:
             for cause, kernel, while_compiling in self._errors:
-                if cause is error:
-                    return triton_builds.failure(cause, kernel, while_compiling=while_compiling)
+                if cause is error and (refusal := failure(cause, kernel, while_compiling)):
+                    return refusal
+            if refusal := triton_builds.lack_of_resources(error):  # also of one that was warmed up
+                return refusal
             error = error.__cause__
         return None
 
@@ -287,8 +292,10 @@ class Launches:
     def jitted(self, run: Run, kernel: Any, args: Arguments, kwargs: Keywords) -> Any:
         if not self._is_within:
             kwargs = self._completed(kernel, args, kwargs)
-        if not self._is_watching or kwargs.get("warmup"):
+        if not self._is_watching:
             return run(kernel, *args, **kwargs)
+        if hasattr(kernel, "compile"):  # its first launch, perhaps by `setup`, took Triton's own
+            kernel.compile = sys.modules["triton.compiler"].compile
         is_noted = self._pinned is not None
         if is_noted:
             self._note(kernel, args, kwargs)

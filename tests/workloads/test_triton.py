@@ -29,8 +29,8 @@ def scale(x, y, n, BLOCK: tl.constexpr, FAULT: tl.constexpr = 0):
     tl.static_assert(FAULT != 1, "not this one")
     values = scaled(tl.load(x + at, at < n))
     if FAULT == 2:
-        values += tl.max(tl.trans(tl.load(x + at[:, None] + at[None, :] * n)), 1)
-        tl.store(y + at[:, None] + at[None, :] * n, tl.trans(tl.load(x + at[:, None] + at * n)))
+        for step in tl.range(n, num_stages=17):
+            values += tl.load(x + at + step)
     tl.store(y + at + (FAULT == 3) * (1 << 42), values + (FAULT == 4), at < n)
 
 def launch(x, y, n):
@@ -145,7 +145,7 @@ def test_configs_compile_in_other_processes_and_are_the_ones_launched(launches):
         return names["scale"][(1,)](x, y, n, BLOCK, FAULT, num_warps=4)
 
     good = [Config({"BLOCK": 32 * w, "FAULT": 0}, num_warps=w, num_stages=w) for w in (4, 1, 2)]
-    bad = [Config({"BLOCK": 64, "FAULT": fault}) for fault in (ASSERTS, NEEDS_MEMORY)]
+    bad = [Config({"BLOCK": 128, "FAULT": fault}) for fault in (ASSERTS, NEEDS_MEMORY)]
     ds = gb.tune(
         gb.Function(launch, setup=lambda: pointers(128)),
         good + bad,
@@ -231,13 +231,12 @@ def test_what_cannot_be_meant_is_explained():
 
 @pytest.mark.cuda
 def test_on_a_card_each_fault_costs_one_point():
-    faults = [(512, NEEDS_MEMORY), (64, WILD_WRITE), (64, ASSERTS), (64, IS_WRONG), (64, 0)]
+    faults = [(4096, NEEDS_MEMORY), (64, WILD_WRITE), (64, ASSERTS), (64, IS_WRONG), (64, 0)]
     configs = [Config({"BLOCK": block, "FAULT": fault}) for block, fault in [(128, 0), *faults]]
     function = gb.Function(
         cell(SCALE)["launch"],
         setup=lambda n: tensors(n, "cuda"),
         reference=lambda x, y, n: 2 * x,
-        sync="cuda",
     )
     ds = gb.tune(function, {"n": 1000, "config": configs}, metrics=["resources"], protocol=QUICK)
     expected = ["ok", "invalid", "launch_failed", "build_failed", "wrong", "ok"]
