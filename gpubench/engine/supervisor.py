@@ -5,6 +5,7 @@ A supervisor runs on the device's own host, in the user's process or in a Dask w
 
 import contextlib
 import dataclasses
+import functools
 import sys
 import threading
 import typing
@@ -262,6 +263,9 @@ class Supervisor:
         if point.workload.compiles_when_called:
             if _key_of(point) not in self._builds:
                 self._unasked[_key_of(point)] = point, task
+            # The first two points compile for themselves, and meanwhile the compilers start.
+            if (load := point.workload.load_compiler) and len(self._unasked) > 2:
+                self._compilers_for(point).start_one(load, task.protocol.build_timeout)
             return
         if self._last_ahead is None:
             # The measuring worker does the first build. It opens the device now, since drivers
@@ -269,13 +273,13 @@ class Supervisor:
             with contextlib.suppress(PointError), alone_on(point.device, self._stop):
                 self._worker_for(point, task.protocol)
         elif self._last_ahead != task.build and point.device not in self._unusable:
-            self._submit(task.build, point, task)
+            self._compilers_for(point).submit(task.build, task.protocol.build_timeout)
         self._last_ahead = task.build
 
-    def _submit(self, build: Buildable, point: Point, task: Task) -> None:
+    def _compilers_for(self, point: Point) -> "Compilers":
         if self._compilers is None:
             self._compilers = Compilers(point.device, _compiler_count(point.device, self._cards))
-        self._compilers.submit(build, task.protocol.build_timeout)
+        return self._compilers
 
     def _ask_for_builds(self, point: Point, task: Task) -> None:
         """Have the worker say what the points that share this one's inputs will compile.
@@ -295,7 +299,7 @@ class Supervisor:
                     del self._unasked[_key_of(each)]
                     self._builds[_key_of(each)] = builds
                     for build in builds:
-                        self._submit(build, each, task)
+                        self._compilers_for(each).submit(build, task.protocol.build_timeout)
         except PointError:  # each point then compiles for itself, and the culprit fails alone
             self._unasked.clear()
 
@@ -360,6 +364,7 @@ class Compilers:
         self._threads = ThreadPoolExecutor(count, thread_name_prefix="gpubench compiler")
         self._builds: dict[Buildable, Future[Prebuilt | None]] = {}
         self._hold_the_device = False
+        self._unstarted = count
 
     @property
     def are_harmless(self) -> bool:
@@ -370,6 +375,12 @@ class Compilers:
         self._hold_the_device |= not callable(build)
         if build not in self._builds:
             self._builds[build] = self._threads.submit(self._build, build, timeout)
+
+    def start_one(self, load: Callable[[], None], timeout: float) -> None:
+        """Have one more worker load a library's compiler, unless all have."""
+        if self._unstarted:
+            self._unstarted -= 1
+            self.submit(functools.partial(load), timeout)  # each is another build
 
     def withdraw(self, build: Buildable) -> None:
         """Drop a build that has not begun: a GPU's worker would only wait behind the others."""

@@ -153,6 +153,8 @@ class Workload:
     needs_trial = False
     # Whether a library may compile for it as it runs, so that `builds` is worth asking.
     compiles_when_called = False
+    # If one surely will: a function that makes a process ready to do that.
+    load_compiler: Callable[[], None] | None = None
 
     declared: Sequence[Parameter] = ()
     parameters: dict[str, Parameter]

@@ -31,7 +31,7 @@ from gpubench.measure.link import Link, NoLink, Phase
 from gpubench.measure.poison import POISONS
 from gpubench.measure.runner import Invocation, Meter, Runner, Task, Timing, averaged
 from gpubench.measure.verification import Inputs, Outputs, values_of
-from gpubench.workloads import old_answers, single_solve, triton_space
+from gpubench.workloads import old_answers, single_solve, triton_builds, triton_space
 from gpubench.workloads.base import (
     COUNTS,
     TOLERANCES,
@@ -159,10 +159,13 @@ class Function(HostWorkload):
         self._declare(names, [*setup_takes, *(name for name in asked if name in names)])
         setup = (self.shared and self.shared.convert) or self.setup
         kernels = triton_space.kernels_of(self.fn)
-        mentions = Mentions.of([self.fn, setup, self.sync, *map(triton_objects.jitted, kernels)])
+        jitted = list(map(triton_objects.jitted, kernels))
+        mentions = Mentions.of([self.fn, setup, self.sync, *jitted])
+        is_compiled = not all(map(triton_objects.is_interpreted, jitted))
         sources = [_source(setup), *triton_space.source_of(kernels), _source(self.fn)]
         self.assign(
             compiles_when_called="triton" in sys.modules,
+            load_compiler=triton_builds.load_compiler if is_compiled else None,
             _triton=TritonUse.of(self.fn, kernels, self._tuning),
             uses_gpu=self.sync == "cuda",
             needs_trial=self.sync != "cuda" and not self.scales,

@@ -1,6 +1,8 @@
 """Triton's compiler: timing it, running it in another process, and saying what it refused."""
 
 import contextlib
+import copy
+import functools
 import os
 import re
 import tempfile
@@ -22,6 +24,7 @@ from gpubench.workloads import pickling
 SECONDS_FILE = "gpubench_build_time"
 # Triton gives a thread's local memory in words.
 SPILL_BYTES = 4
+KEPT_KERNELS = 16
 # How LLVM's passes report an error, on stderr.
 DIAGNOSTIC = re.compile(r"^.*:(\d+):\d+: error: (.*)$", re.MULTILINE)
 
@@ -30,27 +33,42 @@ DIAGNOSTIC = re.compile(r"^.*:(\d+):\d+: error: (.*)$", re.MULTILINE)
 class TritonBuild:
     """One specialisation of a kernel. Calling it compiles that into Triton's cache, with no GPU."""
 
-    pickled: bytes
+    kernel: bytes
+    arguments: bytes
 
     @classmethod
-    def of(cls, *arguments: Any, **keywords: Any) -> "TritonBuild":
+    def of(cls, source: Any, **keywords: Any) -> "TritonBuild":
         """From the arguments of `triton.compile`."""
-        return cls(pickling.for_workers((arguments, keywords)))
+        kernel, source = source.fn, copy.copy(source)
+        source.fn = None
+        return cls(_pickled(kernel), pickling.dumps((source, keywords)))
 
     def __call__(self) -> None:
         """The worker that launches the kernel meets any error again, and reports it."""
         import triton
 
         with contextlib.suppress(Exception):
-            arguments, keywords = cloudpickle.loads(self.pickled)
-            timed(triton.compile, *arguments, **keywords)
+            source, keywords = cloudpickle.loads(self.arguments)
+            source.fn = _unpickled(self.kernel)
+            timed(triton.compile, source, **keywords)
+
+
+_pickled = functools.lru_cache(KEPT_KERNELS)(pickling.for_workers)
+_unpickled = functools.lru_cache(KEPT_KERNELS)(cloudpickle.loads)
+
+
+def load_compiler() -> None:
+    """What a process must do once, before its first build: it takes a digest of Triton itself."""
+    from triton.runtime import cache
+
+    cache.triton_key()
 
 
 def timed(compile_kernel: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     """Call `triton.compile`, and keep how long the first call for that kernel took."""
     from triton.runtime import cache
 
-    cache.triton_key()  # a digest of Triton itself, which each process takes once
+    load_compiler()
     started = time.perf_counter()
     kernel = compile_kernel(*arguments, **keywords)
     seconds, folder = time.perf_counter() - started, cache.get_cache_manager(kernel.hash)
