@@ -9,6 +9,7 @@ import copy
 import functools
 import gc
 import math
+import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -446,11 +447,14 @@ def write(target: Any, values: Any) -> Any:
 
 
 def reachable(
-    value: Any, follow: Callable[[Any], Iterable[Any]] = lambda function: ()
+    value: Any,
+    follow: Callable[[Any], Iterable[Any]] = lambda function: (),
+    is_wanted: Callable[[Any], bool] = is_array,
 ) -> list[Any]:
     """The arrays that it holds, at any depth and in a steady order, with their gradients.
 
     follow: gives what to look at in a function.
+    is_wanted: picks other parts than arrays.
     """
     found, seen, waiting = [], {}, [value]
     while waiting:
@@ -459,7 +463,7 @@ def reachable(
             continue
         seen[id(each)] = each
         parts: Iterable[Any]
-        if is_array(each):
+        if is_wanted(each):
             found.append(each)
             parts = [each.grad] if getattr(each, "is_leaf", False) else []
         elif isinstance(each, types.FunctionType):
@@ -548,9 +552,15 @@ def copied(value: Any, memo: Mapping[int, Any] | None = None) -> Any:
     memo: by the ids of parts, what is to take their place. By default, their `twins`.
     """
     memo = twins(reachable(value)) if memo is None else memo
+    handles = reachable(value, is_wanted=_is_handle) if "cupy" in sys.modules else ()
     with contextlib.suppress(Exception):
-        return copy.deepcopy(value, dict(memo))
+        return copy.deepcopy(value, {**memo, **{id(each): each for each in handles}})
     return value
+
+
+def _is_handle(part: Any) -> bool:
+    """A copy of CuPy's stream or event would destroy the original when it is dropped."""
+    return str(type(part).__module__).startswith("cupy.cuda.") and hasattr(type(part), "__del__")
 
 
 def copies(values: Mapping[str, Any]) -> dict[str, Any]:

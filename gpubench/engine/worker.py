@@ -115,7 +115,9 @@ class Requests:
         return record
 
     def uses_card(self, token: str, task: Task) -> bool:
-        return self._workload(token).uses_card(self._context, task)
+        answer = self._workload(token).uses_card(self._context, task)
+        self._current_at = time.time()  # the call may have generated modules
+        return answer
 
     def compute(self, token: str, task: Task) -> Outputs:
         return self._runner(token, task).compute()

@@ -131,9 +131,7 @@ def test_without_cupti_the_host_waits_for_the_whole_card(without_cupti):
 
 
 @needs("jax")
-def test_jax_needs_no_sync_on_the_card_or_on_the_cpu(monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
+def test_jax_needs_no_sync_on_the_card_or_on_the_cpu():
     def setup():
         import jax
 
@@ -150,14 +148,14 @@ def test_a_function_is_labelled_by_where_its_call_works():
     def on_the_card(x):
         import cupy
 
-        return cupy.sort(cupy.asarray(x)).get()
+        return cupy.asarray(x).get()
 
     def setup():
-        return on_the_card(np.arange(9.0))[::-1].copy()
+        return on_the_card(np.arange(9.0))
 
     options = {"setup": setup, "reference": on_the_card}
     versions = {
-        "numpy": gb.Function(np.sort, **options),
+        "numpy": gb.Function(np.copy, **options),
         "cupy": gb.Function(on_the_card, **options),
     }
     ds = gb.run(versions, protocol=FEW)
