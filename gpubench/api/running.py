@@ -26,7 +26,7 @@ from gpubench.engine.supervisor import Supervisor
 from gpubench.engine.sweep import Sweep
 from gpubench.measure.runner import Task
 
-Params = Mapping[str, Any] | Space | None
+Params = Mapping[str, Any] | Space | Sequence[Any] | None
 Store = str | os.PathLike[str] | None
 Progress = bool | Callable[[Job], None] | None
 
@@ -48,6 +48,7 @@ def run(
     what: an application's or a dwarf's name, an Application, a Kernel, a Function or a Command;
         a list of them (dimension `app`); or a dict of labelled versions (dimension `variant`).
     params: a dict or a Space. Lists, ranges and 1-D arrays are swept; anything else is fixed.
+        A list of `triton.Config` may stand for it, or be among its values.
     device: a Device, an id, part of a name, "cpu", "gpu" or "auto"; or a list of those.
     metrics: names of metrics or sets from `gb.metrics()`, or `Metric`s of your own.
     inputs: an application's inputs by name, as arrays or files, in place of generated ones.

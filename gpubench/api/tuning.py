@@ -58,7 +58,8 @@ def tune(
 
     what: as for `gb.run`; or a Dataset, whose recorded points are then searched with no device.
     params: as for `gb.run`. If it sweeps none of an application's tuning parameters, the
-        application's own suggestions are searched.
+        application's own suggestions are searched. So are the Configs of a kernel under
+        `triton.autotune` that a Function launches.
     strategy: "auto", "full", "random", "annealing", "pso" or "genetic"; or an object, from
         `gb.strategies` or the user's own.
     budget: for each search, a count, a fraction of the space or a time such as "30s". By

@@ -187,6 +187,8 @@ def reduced(kernel: Any) -> tuple[Any, ...]:
     if is_jitted(kernel) and is_tritons(kernel):
         return pkgutil.resolve_name, (f"{kernel.fn.__module__}:{kernel.fn.__qualname__}",)
     state, variables = _lasting_state(kernel), {}
+    if is_autotuned(kernel):  # what Triton has chosen for the user is what they would measure
+        state |= {"cache": kernel.cache, "restore_copies": {}}
     if is_jitted(kernel):
         state["raw_src"], state["starting_line_number"] = source_of(kernel)
         variables = named_globals(kernel)
@@ -200,8 +202,6 @@ def _blank(kind: type) -> Any:
 def _restore(kernel: Any, pickled: tuple[dict[str, Any], dict[str, Any]]) -> None:
     state, variables = pickled
     vars(kernel).update(state)
-    if is_autotuned(kernel):
-        kernel.cache, kernel.restore_copies = {}, {}
     if not is_jitted(kernel):
         return
     kernel.fn.__globals__.update(variables)

@@ -72,7 +72,8 @@ PARTS_LOOKED_AT = 100
 class Function(HostWorkload):
     """One call of `fn`, in a worker. The counts and tolerances may be functions of parameters.
 
-    fn: gets what `setup` returned, and then the parameters that it names.
+    fn: gets what `setup` returned, and then the parameters that it names. The Triton kernels
+        that it launches get the constants and options that it does not pass them.
     setup: gets the parameters that it names and returns the arguments, outside the timing: a
         tuple or a list, a dict of keywords, or a single one. Those that `fn` changes are put back
         before each call. `In`, `Out` and `InOut` work as for a Kernel.

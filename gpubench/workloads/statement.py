@@ -17,6 +17,7 @@ from gpubench.core.fingerprint import globals_of
 from gpubench.core.parameters import Config
 from gpubench.core.program import Program
 from gpubench.core.protocol import Protocol
+from gpubench.core.triton_objects import is_kernel
 from gpubench.measure.verification import Inputs
 from gpubench.workloads import library_settings, pickling
 from gpubench.workloads.function import Function
@@ -98,7 +99,11 @@ class Statement(Function):
 
 
 def _callables(variables: Mapping[str, Any]) -> dict[str, Any]:
-    return {n: v for n, v in variables.items() if callable(v) or isinstance(v, types.ModuleType)}
+    return {
+        name: value
+        for name, value in variables.items()
+        if callable(value) or isinstance(value, types.ModuleType) or is_kernel(value)
+    }
 
 
 @contextlib.contextmanager
