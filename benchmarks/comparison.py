@@ -1,12 +1,10 @@
-"""How often `gb.compare` sees a change that is not there, and misses 25% more work.
+"""How well `gb.compare` decides when it measures two workloads in turns.
 
-Each design compares kernels with their own repeats, and with copies that do a quarter more.
+Kernels and functions are compared with themselves, and with copies that do a little more work.
 """
 
 import argparse
-import itertools
 import time
-import warnings
 from collections import Counter
 
 import numpy as np
@@ -14,109 +12,87 @@ import numpy as np
 import gpubench as gb
 
 SOURCE = """
-__kernel void scramble(__global uint *y, __global const uint *x, int rounds) {
+__kernel void scramble(__global uint *y, __global const uint *x) {
     uint v = x[get_global_id(0)];
-    for (int r = 0; r < rounds; r++) v = (v ^ (v >> 7)) * 747796405u + 1u;
+    for (int r = 0; r < STEPS; r++) v = (v ^ (v >> 7)) * 747796405u + 1u;
     y[get_global_id(0)] = v;
 }
-__kernel void twice(__global uint *y, __global const uint *x) {
-    y[get_global_id(0)] = 2 * x[get_global_id(0)];
-}
 """
-MORE_WORK = 1.25
-WORK = {"old": 1, "repeat": 1, "more": MORE_WORK}
-SIZES = {"cpu": [2**18, 2**19, 2**20, 2**21], "gpu": [2**25, 2**26, 2**27]}
-SHORT = {"budget": 0.02, "warmup": 0.01}
+# By the kind of device: the steps of the kernel, and the sizes at which it runs.
+STEPS = {"cpu": 60, "gpu": 2000}
+SIZES = {"cpu": [2**14, 2**16, 2**18], "gpu": [2**20, 2**21, 2**22]}
+# The change to find, and the threshold to find it with.
+CHANGES = {"cpu": (1.1, 0.05), "gpu": (1.02, 0.01)}
+PERIOD = 256  # of the inputs, so that the reference is quick
 
 
-def arrays(count):
-    return [gb.Out(np.zeros(count, np.uint32)), gb.In(np.arange(count, dtype=np.uint32))]
-
-
-def scrambled(x, rounds):
-    for _ in range(rounds):
+def scrambled(x, steps):
+    for _ in range(steps):
         x = (x ^ (x >> 7)) * np.uint32(747796405) + np.uint32(1)
-    return [x]
+    return x
 
 
-def kernels(work):
-    """One that is bound by arithmetic, and one by memory."""
-    return [
-        gb.Kernel(
-            SOURCE,
-            "scramble",
-            args=lambda n: [*arrays(n // 64), np.int32(64 * work)],
-            global_size=lambda n: n // 64,
-            local_size=64,
-            reference=scrambled,
-        ),
-        gb.Kernel(
-            SOURCE,
-            "twice",
-            args=lambda n: arrays(int(n * work)),
-            global_size=lambda n: int(n * work),
-            local_size=256,
-            reference=lambda x: [2 * x],
-        ),
-    ]
+def numbers(n):
+    return np.arange(n, dtype=np.uint32) % PERIOD
 
 
-def in_turns(run, protocol):
-    """All versions in one run, whose repeats visit each in turn."""
-    versions = {f"{name} {k.name}": k for name, work in WORK.items() for k in kernels(work)}
-    ds = run(versions, protocol)
-    return [
-        {name: ds.sel(variant=f"{name} {kernel.name}") for name in WORK} for kernel in kernels(1)
-    ]
+def arguments(n):
+    return [gb.Out(np.zeros(n, np.uint32)), gb.In(numbers(n))]
 
 
-def apart(run, protocol):
-    """A run for each version, one after another."""
-    return [{name: run(kernels(work), protocol) for name, work in WORK.items()}]
+def kernel(kind, work=1):
+    """One that is bound by arithmetic, of which it does `work` times the usual."""
+    steps = round(work * STEPS[kind])
 
+    def reference(x):
+        values, places = np.unique(x, return_inverse=True)
+        return [scrambled(values, steps)[places]]
 
-def study(title, design, run, protocol, seconds):
-    """As many rounds as fit in `seconds`, and one at least."""
-    unchanged, heavier, ratios, started = Counter(), Counter(), [], time.monotonic()
-    for rounds in itertools.count(1):
-        for results in design(run, protocol):
-            assert all(ds.verified.all() for ds in results.values())
-            unchanged.update(gb.compare(results["old"], results["repeat"]).verdict.values.ravel())
-            more = gb.compare(results["old"], results["more"])
-            heavier.update(more.verdict.values.ravel())
-            ratios += more.ratio.values.ravel().tolist()
-        spent = time.monotonic() - started
-        if spent * (rounds + 1) / rounds > seconds:
-            break
-    points, false = len(ratios), unchanged["slower"] + unchanged["faster"]
-    print(
-        f"{title:26} {points:6} {false / points:12.1%} {unchanged['same'] / points:6.0%} "
-        f"{heavier['slower'] / points:14.1%} {np.median(ratios):6.2f} {spent:6.0f} s",
-        flush=True,
+    return gb.Kernel(
+        f"#define STEPS {steps}\n{SOURCE}",
+        "scramble",
+        args=arguments,
+        global_size=lambda n: n,
+        local_size=64,
+        reference=reference,
     )
+
+
+def function(kind, work=1):
+    """The same in numpy. Each function has a process of its own, and whatever bias that brings."""
+    steps = round(work * 10)
+    return gb.Function(lambda x: scrambled(x, steps), setup=numbers, name="scramble")
+
+
+def study(title, old, new, sizes, trials, **options):
+    verdicts, alarms, ratios, started = Counter(), 0, [], time.monotonic()
+    for _ in range(trials):
+        result = gb.compare(old, new, params={"n": sizes}, **options)
+        verdicts.update(result.verdict.values)
+        alarms += bool(result.verdict.isin(["slower", "faster"]).any())
+        ratios += result.ratio.values.tolist()
+    each = (time.monotonic() - started) / len(ratios)
+    counts = "".join(f"{verdicts[name]:10}" for name in ("slower", "faster", "same", "ambiguous"))
+    print(f"{title:34}{counts}{alarms:6} of {trials:<3}{np.median(ratios):8.3f}{each:9.2f} s")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--repeats", type=int, default=12, help="of the designs that repeat")
-    parser.add_argument("--minutes", type=float, default=4, help="more give more points")
-    parser.add_argument("--quick", action="store_true", help="one round in turns, and no more")
+    parser.add_argument("--trials", type=int, default=10, help="of each sweep of three sizes")
+    parser.add_argument("--points", type=int, default=40, help="of the long sweep")
     options = parser.parse_args()
-    kind = gb.run(kernels(1)[1], {"n": 256}, device=options.device).device_kind.item()
-    warnings.simplefilter("ignore", gb.GpubenchWarning)
-
-    def run(what, protocol):
-        params = {"n": SIZES[kind]}
-        return gb.run(what, params, device=options.device, protocol=protocol, progress=False)
-
-    print(f"{'':26} points  false alarm   same  25% is slower  ratio   took")
-    turns = gb.Protocol(repeats=options.repeats, **SHORT)
-    seconds = 0 if options.quick else 60 * options.minutes
-    study(f"in turns, repeats={turns.repeats}", in_turns, run, turns, seconds / 2)
-    if not options.quick:
-        study("apart, default protocol", apart, run, gb.Protocol(), seconds / 6)
-        study(f"apart, repeats={turns.repeats}", apart, run, turns, seconds / 3)
+    first = gb.run(kernel("cpu"), {"n": 256}, device=options.device)
+    kind = first.device_kind.item()
+    (work, threshold), sizes = CHANGES[kind], SIZES[kind]
+    shared = {"device": options.device, "threshold": threshold}
+    print(f"{first.device.item()}, threshold {threshold}")
+    print(f"{'':34}    slower    faster      same ambiguous  with a change  ratio  a point")
+    for make in (kernel, function) if kind == "cpu" else (kernel,):
+        for title, new in (("unchanged", make(kind)), (f"{work - 1:.0%} more", make(kind, work))):
+            study(f"{make.__name__}, {title}", make(kind), new, sizes, options.trials, **shared)
+    many = [sizes[0] + 1024 * step for step in range(options.points)]
+    study(f"kernel, unchanged, {len(many)} sizes", kernel(kind), kernel(kind), many, 2, **shared)
 
 
 if __name__ == "__main__":

@@ -1,49 +1,106 @@
-"""How honest the intervals are: the same kernel, measured many times over in one sweep.
+"""Whether default runs agree: their intervals, and the verdicts between any two of them.
 
-Shown beside the textbook interval of the median, from the same samples.
+One process after another runs the applications as a sweep, then each as a run of one point,
+and then a kernel and a function with their usual arithmetic and with more.
 """
 
 import argparse
 import itertools
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
-from scipy.stats import quantile_test
+from comparison import SIZES, function, kernel
 
 import gpubench as gb
 
-MEASUREMENTS = 24
+APPLICATIONS = {
+    "cpu": ["gemm", "fft", "csr", "srad", "lud", "nw", "kmeans"],
+    "gpu": ["floyd_warshall", "lud", "nw", "swat", "kmeans", "nqueens", "gemm"],
+}
+MORE_WORK = {"cpu": 1.25, "gpu": 1.05}
+LONG_KERNEL = 1e-4
 
 
-def describe(title, medians, intervals):
-    low, high = np.transpose(intervals)
-    overall = np.median(medians)
-    holding = np.mean((low <= overall) & (overall <= high))
-    pairs = list(itertools.combinations(intervals, 2))
-    agreeing = sum(a[0] <= b[1] and b[0] <= a[1] for a, b in pairs) / len(pairs)
+def record(folder, device, size):
+    """What one process does."""
+
+    def run(what, params):
+        ds = gb.run(what, params, device=device, progress=False)
+        assert (ds.status == "ok").all(), ds.message.values
+        return ds
+
+    kind = run(kernel("cpu"), {"n": 256}).device_kind.item()
+    apps, preset = APPLICATIONS[kind], {"problem_size": size}
+    results = {
+        "applications in one sweep": run(apps, preset),
+        "applications, a run each": gb.combine([run(app, preset) for app in apps]),
+    }
+    for make in (kernel, function) if kind == "cpu" else (kernel,):
+        for label, work in (("", 1), (" with more work", MORE_WORK[kind])):
+            runs = [run(make(kind, work), {"n": n}) for n in SIZES[kind]]
+            results[f"a {make.__name__}{label}, a run a size"] = gb.combine(runs)
+    for title, ds in results.items():
+        gb.save(ds, Path(folder, f"{title}.nc"))
+
+
+def verdicts(olds, news):
+    """Over every pair of different processes."""
+    found = Counter()
+    pairing = itertools.combinations if olds is news else itertools.permutations
+    for a, b in pairing(range(len(olds)), 2):
+        found.update(gb.compare(olds[a], news[b]).verdict.values.ravel())
+    return {name: found[name] / found.total() for name in ("slower", "faster", "same")}
+
+
+def describe(title, runs, heavier):
+    time, low, high = (
+        np.array([ds[name] for ds in runs]) for name in ("time", "time_low", "time_high")
+    )
+    overall = np.median(time, axis=0)
+    holds = (low <= overall) & (overall <= high)
+    half_width = np.median(((high - low) / 2 / time)[:, overall >= LONG_KERNEL])
+    unchanged = verdicts(runs, runs)
+    more = f"{verdicts(runs, heavier)['slower']:12.1%}" if heavier else ""
     print(
-        f"  {title:22} holds the overall median {holding:4.0%}, "
-        f"pairs overlap {agreeing:4.0%}, half-width {np.median((high - low) / 2 / medians):5.1%}"
+        f"{title:28}{holds.size:7}{holds.mean():8.1%}{half_width:12.1%}"
+        f"{unchanged['slower'] + unchanged['faster']:13.1%}{unchanged['same']:8.1%}{more}"
     )
 
 
-def study(size, device):
-    copies = {f"copy {number}": "floyd_warshall" for number in range(MEASUREMENTS)}
-    ds = gb.run(copies, {"problem_size": size}, device=device, protocol=gb.Protocol(repeats=3))
-    once = ds.sel(repeat=0)
-    print(f"floyd_warshall {size} on {ds.device.item()}, {MEASUREMENTS} times")
-    rows = (row[~np.isnan(row)] for row in once.time_samples.values)
-    describe("textbook", once.time.values, [quantile_test(r).confidence_interval() for r in rows])
-    for title, table in {
-        "gpubench": once.gb.table(),
-        "gpubench, repeats=3": ds.gb.table(pooled=True),
-    }.items():
-        describe(title, table.time.to_numpy(), table[["time_low", "time_high"]].to_numpy())
+def report(folders):
+    warnings.simplefilter("ignore", gb.GpubenchWarning)
+    titles = sorted(path.stem for path in folders[0].glob("*.nc"))
+    runs = {title: [gb.load(folder / f"{title}.nc") for folder in folders] for title in titles}
+    print(f"{runs[titles[0]][0].device.item()}, {len(folders)} processes")
+    print(f"{'':28} points   holds  half-width  false alarm    same  more work is slower")
+    for title in (title for title in titles if "more work" not in title):
+        describe(title, runs[title], runs.get(title.replace(",", " with more work,")))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--size", default="medium")
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--keep", type=Path, help="a folder for the results, which are added to")
+    parser.add_argument("--record", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.record:
+        return record(options.record, options.device, options.size)
+    with tempfile.TemporaryDirectory() as temporary:
+        root, end = options.keep or Path(temporary), time.monotonic() + 60 * options.minutes
+        root.mkdir(exist_ok=True)
+        while time.monotonic() < end:
+            own = ["--record", tempfile.mkdtemp(dir=root)]
+            subprocess.run([sys.executable, __file__, *sys.argv[1:], *own], check=True)
+        report(sorted(root.iterdir()))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("sizes", nargs="*", default=["small", "medium"])
-    options = parser.parse_args()
-    for each in options.sizes:
-        study(each, options.device)
+    main()

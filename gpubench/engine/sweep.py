@@ -182,7 +182,8 @@ class Sweep:
 
     def _visit(self, index: int, session: Session, batch: int, count: int) -> Record:
         earlier, rounds = self._rounds.get(index, []), self._rounds_of(index)
-        visit = Visit(len(rounds), self._planned, rounds[0].samples if rounds else 0, batch)
+        samples, median = (rounds[0].samples, rounds[0].median) if rounds else (0, 0.0)
+        visit = Visit(len(rounds), self._planned, samples, median, batch)
         self._probing.stage = self._stage(count)
         record = session.measure(self._points[index], self._protocol, visit=visit, earlier=earlier)
         self._note(index, [*earlier, record])

@@ -92,7 +92,9 @@ def wants_another_round(rounds: Sequence[Round], protocol: Protocol) -> bool:
         return True
     if len(rounds) < FEWEST_ROUNDS:
         return not (rounds[0].samples == 1 and _is_long(rounds[0].seconds, protocol))
-    return sum(each.seconds for each in rounds) + rounds[-1].seconds / 2 < protocol.budget
+    # All of a later round counts, or new buffers could cost more than the samples do.
+    spent = rounds[0].seconds + sum(each.took for each in rounds[1:])
+    return spent + rounds[-1].took / 2 < protocol.budget
 
 
 class StoppingRule:

@@ -32,13 +32,14 @@ class Visit(typing.NamedTuple):
     """Which of a point's rounds a task is.
 
     number, planned: it counts from 0, and `planned` rounds share the protocol's budget.
-    samples: how many a round after the first takes.
+    samples, median: what the first round took and found. Later ones take as many.
     batch: names the points that take their rounds in turns. Workers keep their problems meanwhile.
     """
 
     number: int = 0
     planned: int = 1
     samples: int = 0
+    median: float = 0.0
     batch: int = 0
 
 

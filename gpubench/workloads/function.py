@@ -514,9 +514,13 @@ class FunctionRunner(Runner):
 
     def _batch(self, timer: HostTimer) -> int:
         """How many calls to time at once."""
-        if self._must_reset:
+        visit, started = self.task.visit, time.perf_counter()
+        self.warmed_for = visit.median  # the call that a later round has just verified
+        if self._must_reset or visit.median > timer.enough:
             return 1
-        return batch_size(lambda n: n * timer.read(self._ready(), n).host_time, timer.enough)
+        count = batch_size(lambda n: n * timer.read(self._ready(), n).host_time, timer.enough)
+        self.warmed_for += time.perf_counter() - started
+        return count
 
     def verify_again(self) -> None:
         if isinstance(self._sampling_timer, CardTimer) and not self.can_check:
