@@ -19,8 +19,8 @@ __kernel void scramble(__global uint *y, __global const uint *x) {
 }
 """
 # By the kind of device: the steps of the kernel, and the sizes at which it runs.
-STEPS = {"cpu": 60, "gpu": 2000}
-SIZES = {"cpu": [2**14, 2**16, 2**18], "gpu": [2**20, 2**21, 2**22]}
+STEPS = {"cpu": 240, "gpu": 2000}
+SIZES = {"cpu": [2**12, 2**14, 2**16], "gpu": [2**20, 2**21, 2**22]}
 # The change to find, and the threshold to find it with.
 CHANGES = {"cpu": (1.1, 0.05), "gpu": (1.02, 0.01)}
 PERIOD = 256  # of the inputs, so that the reference is quick
@@ -60,7 +60,7 @@ def kernel(kind, work=1):
 
 def function(kind, work=1):
     """The same in numpy. Each function has a process of its own, and whatever bias that brings."""
-    steps = round(work * 10)
+    steps = round(work * 20)
     return gb.Function(lambda x: scrambled(x, steps), setup=numbers, name="scramble")
 
 

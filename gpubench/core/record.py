@@ -128,6 +128,8 @@ class Record:
     wall_time: Estimate = field(default_factory=Estimate)
     samples: Sequence[float] = ()
     rounds: Sequence[Round] = ()
+    # The half-width to allow for what no round shows, because it lasts as long as their process.
+    process_bias: float = 0.0
     kernel_time: Mapping[str, float] = field(default_factory=dict)
     launches: Mapping[str, float] = field(default_factory=dict)
     build_time: float = math.nan

@@ -38,7 +38,7 @@ def pooled(records: Sequence[Record], protocol: Protocol, *, for_ranking: bool =
     if for_ranking or len(rounds) < FEWEST_ROUNDS:
         time, kind = estimate(samples.tolist()), WITHIN_RUN
     else:
-        time, kind = _between_runs(float(np.median(samples)), rounds), BETWEEN_RUNS
+        time, kind = _between_runs(np.median(samples).item(), rounds, first), BETWEEN_RUNS
     weighted = [record for record in records for _ in record.rounds]
     with_transfers = [record for record in weighted if not math.isnan(record.upload_time)]
     with_transfers = with_transfers or weighted  # a function or a program has none
@@ -59,7 +59,7 @@ def pooled(records: Sequence[Record], protocol: Protocol, *, for_ranking: bool =
     )
 
 
-def _between_runs(median: float, rounds: Sequence[Round]) -> Estimate:
+def _between_runs(median: float, rounds: Sequence[Round], first: Record) -> Estimate:
     """Where the median of many runs lies, as far as the rounds of one can show.
 
     The machine may have been busy for the whole run, so the interval reaches down to the fastest
@@ -67,11 +67,12 @@ def _between_runs(median: float, rounds: Sequence[Round]) -> Estimate:
     """
     _, low, high = around(median, [each.median for each in rounds])
     fastest = [each.fastest for each in rounds]
+    least = max(LEAST_HALF_WIDTH, first.process_bias)
     lost = median / statistics.median(fastest)
     return Estimate(
         median,
-        min(low, median * (1 - LEAST_HALF_WIDTH), *fastest),
-        max(high, median * (1 + LEAST_HALF_WIDTH), median * math.sqrt(lost)),
+        min(low, median * (1 - least), *fastest),
+        max(high, median * (1 + least), median * math.sqrt(lost)),
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpubench.core.errors import Status
 from gpubench.core.protocol import Protocol
-from gpubench.core.record import Round
+from gpubench.core.record import Record
 from gpubench.engine.request import Request
 from gpubench.engine.sweep import Sweep, grouped
 from gpubench.results import ratios
@@ -61,7 +61,7 @@ class Turns(Sweep):
         if any(self._records[index].status is not Status.PENDING for index in pair):  # one failed
             return True
         sides = [self._rounds_of(index) for index in pair]
-        found = ratios.turns(*(list(map(_reading, side)) for side in sides))
+        found = ratios.turns(*(_readings(self._rounds[index]) for index in pair))
         if not found:
             return min(map(len, sides)) >= MOST_TURNS
         # The first round is mostly building and checking.
@@ -75,5 +75,9 @@ class Turns(Sweep):
         return f"turn {count + 1}, with {len(self._rounds) // 2:,} undecided" * bool(count)
 
 
-def _reading(each: Round) -> ratios.Reading:
-    return ratios.Reading(math.log(each.median), math.log(each.fastest), math.nan, each.moment)
+def _readings(records: list[Record]) -> list[ratios.Reading]:
+    return [
+        ratios.Reading(math.log(r.median), math.log(r.fastest), 0, r.moment, record.process_bias)
+        for record in records
+        for r in record.rounds
+    ]

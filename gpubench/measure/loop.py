@@ -26,6 +26,9 @@ MIN_SHARE_OF_BUDGET = 0.1
 # Later rounds find the device awake, and share this much of a warm-up to fill its caches again.
 LATER_WARMUP = 0.5
 CALIBRATIONS = 9
+# Where Python and its libraries lie in memory makes one process about 1% slower or quicker than the
+# next, for good. A process for each round would cost more than all the rounds do.
+PROCESS_BIAS = 0.022
 # Estimating costs time, so it is done only after the samples have grown by this factor.
 CHECK_GROWTH = 1.25
 # Impossible timestamps are given up on once they outnumber the good ones by this many.
@@ -61,6 +64,8 @@ def measure(runner: Runner) -> Record:
     record = samples.record(protocol, runner.timer_floor)
     fastest = min(samples.times)
     record.rounds = [Round(len(samples.times), record.time.median, fastest, calibration, seconds)]
+    if runner.works_in == "process" and runner.device.kind == "cpu":
+        record.process_bias = PROCESS_BIAS
     runner.conclude(record)
     return record
 

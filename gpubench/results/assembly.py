@@ -120,7 +120,7 @@ def _rounds_text(record: Record) -> str:
         return ""
     columns = {name: [getattr(each, name) for each in record.rounds] for name in ROUND_FIELDS}
     known = {name: values for name, values in columns.items() if not math.isnan(sum(values))}
-    return json.dumps({"time": record.time.median, **known})
+    return json.dumps({"time": record.time.median, "process_bias": record.process_bias, **known})
 
 
 def _provenance(points: Sequence[Point], records: Sequence[Record]) -> dict[str, np.ndarray]:

@@ -100,7 +100,8 @@ class Side:
         found = json.loads(text)
         times = np.log([found["median"], found["fastest"]]) + math.log(time / found["time"])
         calibrations = np.log(found.get("calibration") or np.full(times.shape[1], np.nan))
-        return list(map(ratios.Reading, *times.tolist(), calibrations.tolist(), found["moment"]))
+        columns = zip(*times.tolist(), calibrations.tolist(), found["moment"], strict=True)
+        return [ratios.Reading._make((*each, found.get("process_bias", 0.0))) for each in columns]
 
     def described(self, names: Sequence[str], point: Sequence[int]) -> str:
         labels = {name: self.value(name, point[0]) for name in names}

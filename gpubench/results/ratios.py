@@ -29,12 +29,16 @@ NEAR_THRESHOLD = 0.8
 
 
 class Reading(NamedTuple):
-    """A round or a repeat of one point: the logarithms of three times, and when it was taken."""
+    """A round or a repeat of one point: the logarithms of three times, and when it was taken.
+
+    process_bias: as in `Record`, where other readings share its process.
+    """
 
     median: float
     fastest: float
     calibration: float
     moment: float
+    process_bias: float = 0.0
 
 
 class Timings(NamedTuple):
@@ -47,7 +51,10 @@ class Timings(NamedTuple):
 
     @property
     def rounds(self) -> list[Reading]:
-        return [each for repeat in self.repeats for each in repeat]
+        """Each repeat has a fresh process, so together they have less bias."""
+        found = (each for repeat in self.repeats for each in repeat)
+        shrunk = math.sqrt(len(self.repeats))
+        return [each._replace(process_bias=each.process_bias / shrunk) for each in found]
 
     @property
     def by_repeat(self) -> list[Reading]:
@@ -67,6 +74,7 @@ class Turn(NamedTuple):
 
     median: float
     fastest: float
+    process_bias: float = 0.0
 
 
 def turns(old: Sequence[Reading], new: Sequence[Reading]) -> list[Turn]:
@@ -80,9 +88,8 @@ def turns(old: Sequence[Reading], new: Sequence[Reading]) -> list[Turn]:
         _, side, last = tagged.pop()
         if tagged[-1][1] != side:
             other = tagged.pop()[2]
-            found.append(
-                Turn(side * (last.median - other.median), side * (last.fastest - other.fastest))
-            )
+            changes = side * (last.median - other.median), side * (last.fastest - other.fastest)
+            found.append(Turn(*changes, math.hypot(last.process_bias, other.process_bias)))
     # Runs that alternate touch at their ends, but their rounds did not take turns.
     is_enough = len(found) >= FEWEST_ROUNDS and 2 * len(found) > min(len(old), len(new))
     return found if is_enough else []
@@ -100,8 +107,9 @@ def ratio_in_turns(found: Sequence[Turn], points: int = 0) -> Estimate:
     count, error_rate = len(found), ERROR_RATE
     if points:  # 2 / (n (n - 1)) adds up to 1 from n = 3
         error_rate = SEQUENTIAL_ERROR_RATE / points * 2 / (count * (count - 1))
-    medians, fastest = zip(*found, strict=True)
+    medians, fastest, biases = zip(*found, strict=True)
     (mean, width), (quick, quick_width) = (_trimmed(v, error_rate / 2) for v in (medians, fastest))
+    width, quick_width = (math.hypot(each, biases[0]) for each in (width, quick_width))
     median = statistics.median(medians)
     ends = [(min(median, mean - width), max(median, mean + width))]
     if abs(quick - mean) <= width:
@@ -143,7 +151,8 @@ def _half_width(readings: Sequence[Reading]) -> float | None:
     if len(readings) < FEWEST_ROUNDS:
         return None
     spread = _deviation([each.fastest for each in readings])
-    return max(LEAST_HALF_WIDTH, _student(2 * len(readings) - 2, ERROR_RATE) * spread)
+    least = max(LEAST_HALF_WIDTH, readings[0].process_bias)
+    return max(least, _student(2 * len(readings) - 2, ERROR_RATE) * spread)
 
 
 def machine_change(old: Timings, new: Timings) -> float:
