@@ -21,7 +21,7 @@ import gpubench as gb
 
 APPLICATIONS = {
     "cpu": ["gemm", "fft", "csr", "srad", "lud", "nw", "kmeans"],
-    "gpu": ["floyd_warshall", "lud", "nw", "swat", "kmeans", "nqueens", "gemm"],
+    "gpu": ["gemm", "lud", "nw", "swat", "hmm", "gem", "kmeans"],
 }
 MORE_WORK = {"cpu": 1.25, "gpu": 1.05}
 LONG_KERNEL = 1e-4

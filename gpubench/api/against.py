@@ -76,7 +76,7 @@ class Asked:
 
     def compare(self, old: Version, new: Version) -> xr.Dataset:
         budget = {} if self.budget is None else {"budget": self.budget}
-        keywords = self.options | budget
+        keywords: dict[str, Any] = self.options | budget
         return comparing.compare(old, new, params=self.space, threshold=self.threshold, **keywords)
 
 

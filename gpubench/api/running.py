@@ -26,6 +26,9 @@ from gpubench.engine.supervisor import Supervisor
 from gpubench.engine.sweep import Sweep
 from gpubench.measure.runner import Task
 
+# It fills with the time taken, since every point has a result after the first round.
+BAR_FORMAT = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+
 Params = Mapping[str, Any] | Space | Sequence[Any] | None
 Store = str | os.PathLike[str] | None
 Progress = bool | Callable[[Job], None] | None
@@ -56,7 +59,7 @@ def run(
     store: a journal's path. The same call then measures only what is left.
     executor: a Dask client, whose workers then measure. `device` chooses among their devices.
     progress: whether to show a bar (by default, in notebooks and terminals), or a function
-        that gets the Job after each point and at the end.
+        that gets the Job after each round of a point, and at the end.
 
     A bad request raises GpubenchError; a bad point gets a status. An interrupt stops the run
     and returns what was measured.
@@ -189,12 +192,16 @@ def _observer(progress: Progress, total: int) -> Callable[[Job], None]:
     from tqdm.auto import tqdm
 
     # Made here, in the caller's thread, so that it stays in the caller's cell.
-    bar = tqdm(total=total, unit="point")
+    bar = tqdm(total=1, miniters=0, smoothing=0, bar_format=BAR_FORMAT, postfix=f"0/{total} points")
 
     def update(job: Job) -> None:
-        done, bar.total = job.progress
-        bar.set_postfix_str(job.activity, refresh=bool(job.activity))
-        bar.update(done - bar.n)
+        done, total = job.progress
+        spent, left = bar.format_dict["elapsed"], job.seconds_left
+        is_finished = not (job.running or job.cancelled or job.error)
+        share = 1 if is_finished else 0 if left is None else spent / (spent + left)
+        bar.set_postfix_str(f"{done}/{total} points, {job.activity}".rstrip(", "), refresh=False)
+        bar.n = min(share, 1)
+        bar.update(0)
         if not job.running:
             bar.close()
 

@@ -27,7 +27,7 @@ WIDE = {"width": "auto"}
 INVITATION = "Choose on the left and press Run. Every point is verified before it is timed."
 
 PROTOCOL_OPTIONS: dict[str, tuple[str, tuple[str, Any]]] = {
-    "3 repeats": ("Sweep three times, so that the intervals show slow drift too.", ("repeats", 3)),
+    "3 repeats": ("Sweep three times, each in a fresh process.", ("repeats", 3)),
     "cold caches": ("Evict the device's caches before each sample.", ("cache", "cold")),
 }
 
