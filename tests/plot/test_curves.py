@@ -94,10 +94,12 @@ def test_the_exponent_is_that_of_the_larger_sizes(made, words):
 def test_speedup_is_the_ratio_for_the_same_problem(ladder, metric):
     base, own = (ladder.sel(variant=name) for name in ("baseline", "tuned"))
     rows = ladder.gb.plot.table("speedup", metric=metric).query("variant == 'tuned'")
+    with pytest.warns(gb.GpubenchWarning, match="differ in variant"):
+        compared = gb.compare(base, own)
     for column, expected in {
         "speedup": base.time / own.time,
-        "speedup_low": base.time_low / own.time_high,
-        "speedup_high": base.time_high / own.time_low,
+        "speedup_low": 1 / compared.ratio_high,
+        "speedup_high": 1 / compared.ratio_low,
     }.items():
         assert rows[column].to_numpy() == pytest.approx(expected.values, nan_ok=True)
     drawn = marks(ladder.gb.plot.speedup(metric=metric).axes[0])[-1]
