@@ -95,7 +95,7 @@ def test_speedup_is_the_ratio_for_the_same_problem(ladder, metric):
     base, own = (ladder.sel(variant=name) for name in ("baseline", "tuned"))
     rows = ladder.gb.plot.table("speedup", metric=metric).query("variant == 'tuned'")
     with pytest.warns(gb.GpubenchWarning, match="differ in variant"):
-        compared = gb.compare(base, own)
+        compared = gb.compare(base, own).reindex(n=own.n)
     for column, expected in {
         "speedup": base.time / own.time,
         "speedup_low": 1 / compared.ratio_high,
