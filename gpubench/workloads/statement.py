@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from gpubench.backends.base import Build
 from gpubench.core.device import Device
-from gpubench.core.errors import GpubenchError
+from gpubench.core.errors import GpubenchError, blamed_on
 from gpubench.core.fingerprint import globals_of
 from gpubench.core.parameters import Config
 from gpubench.core.program import Program
@@ -91,7 +91,8 @@ class Statement(Function):
     def inputs(self, config: Config, seed: int) -> Inputs:
         library_settings.apply(self.settings)
         scope = dict(self.variables)
-        exec(compile(self.preamble, FILE, "exec"), scope)
+        with blamed_on("The first line"):
+            exec(compile(self.preamble, FILE, "exec"), scope)
         code = self.fn.__code__
         values = {name: scope[name] for name in code.co_varnames[: code.co_kwonlyargcount]}
         self.fn.__kwdefaults__ = fixed = _callables(values)
@@ -156,4 +157,6 @@ def _as_function(steps: list[ast.stmt], keywords: list[str]) -> Any:
     definition.body = [*body, *ending]
     scope: dict[str, Any] = {"__name__": "__main__"}
     exec(_compiled(definition), scope)
-    return scope["statement"]
+    function = scope["statement"]
+    function.__code__ = function.__code__.replace(co_name="the code")  # for messages
+    return function
