@@ -26,6 +26,7 @@ ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^ *```python\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 NEEDS = {
     "a GPU": r'device=.*"(gpu|cuda)|language="cuda"|\btorch\.',
+    "a library, with which test_tensors.py runs it": r"import (cupy|jax)|from numba",
     "an energy meter": r'"energy"|"edp"',
     "a cluster": r"\bClient\(",
     "a download": r"gb\.published\.(?!sources)",

@@ -5,6 +5,8 @@ Importing such a library takes seconds, so each test puts all its cases to one w
 
 import importlib
 import importlib.util
+import re
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -320,6 +322,34 @@ def test_versions_share_tensors_or_get_numpys_arrays(place):
     }
     ds = gb.run(versions, protocol=FEW)
     assert ds.verified.all(), ds.message.values
+
+
+@pytest.mark.parametrize(
+    ("section", "place"),
+    [
+        pytest.param(section, place, marks=[needs(library), *marks], id=f"{section}-{place}")
+        for section, library, places in [
+            ("PyTorch", "torch", ["cuda"]),
+            ("A forward", "torch", ["cpu", "cuda"]),
+            ("`torch.compile`", "torch", ["cpu", "cuda"]),
+            ("CuPy", "cupy", ["cuda"]),
+            ("numba", "numba", ["cuda"]),
+            ("JAX", "jax", ["cuda"]),
+        ]
+        for place in places
+        for marks in [ON_A_CARD if place == "cuda" else [pytest.mark.notebook]]
+    ],
+)
+def test_the_manuals_examples_are_verified(section, place):
+    page = (Path(__file__).parents[2] / "docs/tensors.md").read_text()
+    example = re.search(rf"## {section}.*?```python\n(.*?)```", page, re.DOTALL)[1]
+    if place == "cpu":  # where PyTorch's own compiler would take half a minute
+        example = example.replace('"cuda"', '"cpu"')
+        example = example.replace("compile(activation)", "compile(activation, backend='eager')")
+    exec(example, names := {"__name__": "__main__", "gb": gb, "np": np})
+    rows = names["ds"].gb.table()
+    assert rows.verified.all(), rows.to_string()
+    assert (names["ds"].timer == ("CUPTI" if place == "cuda" else "host clock")).all()
 
 
 def uploaded(library, values):
