@@ -21,7 +21,7 @@ import numpy as np
 from gpubench.core.errors import GpubenchError
 
 DLPACK_ON_THE_HOST = (1, 3, 11)  # plain memory, and memory pinned by CUDA or ROCm
-CPU, CUDA = "cpu", "cuda"
+CPU, PINNED, CUDA, ROCM = "cpu", "pinned", "cuda", "rocm"
 # A copy starts as far past a multiple of this as its original, since that can decide the speed.
 ALIGNMENT = {CPU: 16, CUDA: 256}
 HOLD_NO_ARRAYS = frozenset({int, float, complex, bool, str, bytes, type(None)})
@@ -163,7 +163,10 @@ class Torch(Strided):
         if not is_plain or array.is_conj() or array.is_neg() or array.is_meta or not array.numel():
             return None
         strides = tuple(array.itemsize * stride for stride in array.stride())
-        place = "rocm" if array.is_cuda and torch.version.hip else array.device.type
+        place = ROCM if array.is_cuda and torch.version.hip else array.device.type
+        place = (
+            PINNED if place == CPU and torch.cuda.is_initialized() and array.is_pinned() else place
+        )
         return Layout(
             array.data_ptr(), tuple(array.shape), strides, self._dtype(array.dtype), place
         )
@@ -200,7 +203,8 @@ class Torch(Strided):
     def empty(self, nbytes: int, place: str) -> Any:
         import torch
 
-        return torch.empty(nbytes, dtype=torch.uint8, device=CUDA if place == "rocm" else place)
+        device = {ROCM: CUDA, PINNED: CPU}.get(place, place)
+        return torch.empty(nbytes, dtype=torch.uint8, device=device, pin_memory=place == PINNED)
 
     def view(self, array: Any, offset: int, shape: Sides, strides: Sides, dtype: Any = None) -> Any:
         import torch
@@ -262,7 +266,7 @@ class Cupy(Strided):
 
         if type(array) is not cupy.ndarray or not array.size:
             return None
-        place = "rocm" if cupy.cuda.runtime.is_hip else CUDA
+        place = ROCM if cupy.cuda.runtime.is_hip else CUDA
         return Layout(array.data.ptr, array.shape, array.strides, array.dtype, place)
 
     def write(self, target: Any, values: Any) -> Any:
@@ -353,7 +357,7 @@ class Jax(Library):
         if is_packed or theirs.tiling or theirs.major_to_minor != tuple(range(array.ndim)):
             return None
         address = array.block_until_ready().unsafe_buffer_pointer()
-        place = CUDA if CUDA in str(array.device).lower() else "rocm"
+        place = CUDA if CUDA in str(array.device).lower() else ROCM
         strides = c_strides(array.shape, array.dtype.itemsize)
         return Layout(address, array.shape, strides, array.dtype, place)
 

@@ -163,6 +163,10 @@ def describe_point(parameters: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={label(value)}" for name, value in parameters.items())
 
 
+def is_torch_dtype(value: Any) -> bool:
+    return (type(value).__module__, type(value).__name__) == ("torch", "dtype")
+
+
 def _plain(value: Any) -> Any:
     if type(value) in PLAIN_TYPES:  # nearly always, and several times for each point
         return value
@@ -174,5 +178,7 @@ def _plain(value: Any) -> Any:
         return tuple(map(_plain, value))
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
         return np.dtype(value).name
+    if is_torch_dtype(value):
+        return str(value)
     name = getattr(value, "__name__", type(value).__name__)
     return f"<{name} {fingerprint(value)[:8]}>"

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from gpubench.core.errors import warn_user
-from gpubench.core.parameters import MOST_BYTES, PLAIN_TYPES, label
+from gpubench.core.parameters import MOST_BYTES, PLAIN_TYPES, is_torch_dtype, label
 
 # The label of an object that JSON cannot hold.
 UNSAVED_VALUE = re.compile(r"<\S+ [0-9a-f]{8}>")
@@ -106,11 +106,19 @@ def _tagged(value: Any) -> dict[str, Any] | None:
         return {"type": value.__name__}
     if isinstance(value, type) and issubclass(value, np.number | np.bool_):
         return {"numpy_type": np.dtype(value).name}
+    if is_torch_dtype(value):
+        return {"torch_dtype": str(value)}
     if isinstance(value, bytes) and len(value) <= MOST_BYTES:
         return {"bytes": value.hex()}
     if isinstance(value, complex):
         return {"complex": [value.real, value.imag]}
     return {"range": [value.start, value.stop, value.step]} if isinstance(value, range) else None
+
+
+def _torch_dtype(name: str) -> Any:
+    """Its label, unless PyTorch has been imported already."""
+    found = getattr(sys.modules.get("torch"), "__dict__", {}).get(str(name).removeprefix("torch."))
+    return found if is_torch_dtype(found) else name
 
 
 READERS: dict[str, Any] = {
@@ -122,6 +130,7 @@ READERS: dict[str, Any] = {
     "dtype": np.dtype,
     "type": BUILT_IN_TYPES.__getitem__,
     "numpy_type": lambda name: np.dtype(name).type,
+    "torch_dtype": _torch_dtype,
     "bytes": bytes.fromhex,
     "complex": lambda parts: complex(*parts),
     "range": lambda parts: range(*parts),

@@ -19,6 +19,7 @@ from gpubench.measure.tolerance import CHUNK, is_numeric, precision_of, widened
 
 # A float that stands for a whole number must be nearer to it than this.
 NEAR_WHOLE = 0.25
+TF32_RTOL = 0.01
 NARROW_FLOATS = ("bfloat16", "float8")
 # With so many wrong elements, the rest are not looked at.
 MOST_COUNTED = CHUNK
@@ -259,6 +260,9 @@ class _Check:
         note = note if (rtol or limit) and not is_whole else ""
         if is_default and (own := precision_of(found.dtype)) and own.eps > precision.eps:
             note += ". Its type is coarser than the inputs and the reference; if meant, give rtol="
+        elif is_default and isinstance(found, CardArray) and precision.eps == tolerance.SINGLE.eps:
+            is_slight = error < TF32_RTOL * tolerance.quantile(tolerance.sample_of(wanted), 1)
+            note += f". If it multiplies in TF32 by design, give rtol={TF32_RTOL}" * bool(is_slight)
         raise _differing(pair, count, index, note)
 
     def _outside(

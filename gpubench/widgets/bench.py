@@ -10,11 +10,9 @@ from typing import Any, NamedTuple
 import xarray as xr
 
 from gpubench.api.running import run
-from gpubench.core.arrays import is_on_gpu
 from gpubench.core.errors import GpubenchError, GpubenchWarning, warn_user
 from gpubench.core.protocol import Protocol
 from gpubench.core.units import digits, prefix_for, readable
-from gpubench.workloads.function_arguments import held_by
 from gpubench.workloads.statement import Statement
 
 BUDGET = 0.5
@@ -23,6 +21,8 @@ LONGEST_KERNEL_NAME = 90
 # The host's time is worth a mention if it is this many times the device's.
 WALL_SHOWN_FROM = 1.1
 FAINT = "color: var(--jp-ui-font-color2, #666)"
+# Kernels' names may hold dollar signs.
+NO_MATH = "tex2jax_ignore mathjax_ignore"
 CELL = "padding: 1px 12px 1px 0; white-space: nowrap"
 
 
@@ -37,8 +37,6 @@ def bench(
 ) -> xr.Dataset:
     """Measure `code` on copies of the variables that it reads. Raises unless that succeeds."""
     statement = Statement.of(code, namespace, preamble)
-    if device == "auto" and is_on_gpu(held_by(dict(statement.variables))):
-        device = "gpu"
     protocol = Protocol(budget=budget, cache="cold" if cold else "warm")
     with warnings.catch_warnings(record=True, action="always", category=GpubenchWarning) as remarks:
         ds = run(statement, device=device, protocol=protocol, progress=False)
@@ -84,7 +82,7 @@ class Summary:
         samples, wall = int(self.ds.time_samples.count()), self._value("wall_time")
         facts = [f"{samples:,} samples on {self._value('device')}, by {self._value('timer')}"]
         if wall > WALL_SHOWN_FROM * self._value("time"):
-            facts.append(f"{readable(wall, 's')} with Python's share")
+            facts.append(f"wall time {readable(wall, 's')}")
         if self._value("cache") == "cold":
             facts.append("cold cache")
         if self._value("near_timer_floor"):
@@ -124,7 +122,7 @@ class Summary:
         )
         table = f'<table style="margin: 2px 0; table-layout: auto">{rows}</table>' if rows else ""
         return (
-            f'<div><b style="font-size: 1.25em">{time}</b>&ensp;'
+            f'<div class="{NO_MATH}"><b style="font-size: 1.25em">{time}</b>&ensp;'
             f'<span style="{FAINT}">{interval}</span>{table}'
             f'<div style="font-size: 12px; {FAINT}">{escape(self._facts())}</div></div>'
         )

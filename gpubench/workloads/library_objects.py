@@ -1,4 +1,4 @@
-"""Pickling compiled functions and streams, as the steps that make them again in another process."""
+"""Pickling what libraries refuse to or would change: compiled functions, streams and the like."""
 
 import functools
 import importlib.machinery
@@ -8,6 +8,9 @@ import sys
 import types
 from typing import Any
 
+import numpy as np
+
+from gpubench.core.arrays import is_immutable, is_tensor
 from gpubench.core.fingerprint import INSTALLED
 
 
@@ -15,11 +18,21 @@ def reduced(part: Any) -> tuple[Any, ...] | None:
     """As `__reduce__` gives it; None for what needs no help."""
     if isinstance(part, types.ModuleType):
         return _reduced_extension(part)
+    if is_tensor(part) and is_immutable(part) and sys.modules["jax"].config.jax_enable_x64:
+        return _with_64_bits, (np.asarray(part),)
     if type(part).__name__ == "Stream":
         return _reduced_stream(part)
     if "torch._dynamo" in sys.modules:
         return _reduced_by_dynamo(part, sys.modules["torch"])
     return None
+
+
+def _with_64_bits(values: np.ndarray) -> Any:
+    """By default, JAX would quietly narrow the array to 32 bits."""
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    return jax.device_put(values)
 
 
 def _reduced_stream(stream: Any) -> tuple[Any, ...] | None:

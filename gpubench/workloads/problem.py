@@ -11,7 +11,7 @@ from typing import Any, Self
 import cloudpickle
 import numpy as np
 
-from gpubench.core.arrays import on_host
+from gpubench.core.arrays import bytes_in, on_host
 from gpubench.core.buffers import Buffer, InOut
 from gpubench.core.errors import PointError, Status, blamed_on
 from gpubench.core.fingerprint import fingerprint
@@ -160,7 +160,7 @@ class Problem:
         arrays = (
             v.array if isinstance(v, Buffer) else v for v in (*values, *self.outputs.values())
         )
-        return sum(size for each in arrays if isinstance(size := getattr(each, "nbytes", 0), int))
+        return sum(map(bytes_in, arrays))
 
     @property
     def expected_names(self) -> list[str]:

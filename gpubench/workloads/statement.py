@@ -8,6 +8,7 @@ import textwrap
 import types
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
 from gpubench.backends.base import Build
@@ -88,7 +89,16 @@ class Statement(Function):
     def plan(self, config: Config, device: Device, protocol: Protocol) -> tuple[Program, Build]:
         return Program("\n".join(filter(None, [self.preamble, self.code]))), Build("")
 
+    def _bind(self, names: list[str]) -> None:
+        super()._bind(names)
+        self.assign(maker_digest="")  # the variables are given, and there is no `setup` to tell
+
     def inputs(self, config: Config, seed: int) -> Inputs:
+        return self._as_inputs(self._data)
+
+    @cached_property
+    def _data(self) -> dict[str, Any]:
+        """The preamble runs once in a worker, since it may change the variables."""
         library_settings.apply(self.settings)
         scope = dict(self.variables)
         with blamed_on("The first line"):
@@ -96,7 +106,7 @@ class Statement(Function):
         code = self.fn.__code__
         values = {name: scope[name] for name in code.co_varnames[: code.co_kwonlyargcount]}
         self.fn.__kwdefaults__ = fixed = _callables(values)
-        return self._as_inputs({name: v for name, v in values.items() if name not in fixed})
+        return {name: value for name, value in values.items() if name not in fixed}
 
 
 def _callables(variables: Mapping[str, Any]) -> dict[str, Any]:

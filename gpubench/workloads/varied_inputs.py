@@ -39,6 +39,8 @@ from gpubench.workloads.problem import Problem
 
 # A shorter array may hold sizes or strides.
 FEWEST_ELEMENTS = 16
+# A shorter tensor may be a table of pointers and shapes, as for a grouped product.
+FEWEST_TENSOR_INTEGERS = 1024
 # Bytes a second. A solve that gets through its inputs faster follows no long chain of indices, so
 # changed indices cannot send it round in circles.
 STREAMING_RATE = {"cpu": 5e9, "gpu": 2e11}
@@ -89,7 +91,9 @@ def shifted(keep_indices: bool, rng: np.random.Generator) -> Change:
     """
 
     def change(array: Any) -> Any:
-        if type(array := on_host(array)) is not np.ndarray or array.size < FEWEST_ELEMENTS:
+        is_integer = "int" in str(array.dtype)
+        fewest = FEWEST_TENSOR_INTEGERS if is_integer and is_tensor(array) else FEWEST_ELEMENTS
+        if type(array := on_host(array)) is not np.ndarray or array.size < fewest:
             return None
         is_wide_integer = array.dtype.kind in "iu" and array.itemsize > 1
         if keep_indices and is_wide_integer and array.max() <= array.size:

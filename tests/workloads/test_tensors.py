@@ -189,7 +189,7 @@ def torch_cases(place):
     )
 
     def kept_integers(torch, randn):
-        x = (20 * randn(64)).to(torch.int8)
+        x = (20 * randn(2048)).to(torch.int8)
         answer = x.flip(0)
         return x, lambda x: answer.clone(), lambda x: x.flip(0)
 
