@@ -89,7 +89,7 @@ def _tried(device: Device) -> str:
     """The worker is kept, for the run that usually follows."""
     try:
         with alone_on(device, pool.NEVER):
-            pool.keep(worker := pool.open_worker(device), (device, worker.settings))
+            pool.keep(pool.open_worker(device), pool.key_for(device))
     except Killed:  # that says nothing of the device
         pass
     except PointError as error:

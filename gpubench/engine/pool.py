@@ -309,6 +309,11 @@ def _pocl_cache(environment: Mapping[str, str]) -> Path:
     return Path(environment.get("XDG_CACHE_HOME") or home, "pocl")
 
 
+def key_for(device: Device, settings: WorkerSettings = DEFAULT_SETTINGS) -> Hashable:
+    """Under which a worker waits for later calls. A function's device also names its packages."""
+    return device.id if settings.workload else device, settings
+
+
 def open_worker(
     device: Device,
     stop: threading.Event = NEVER,
@@ -317,7 +322,7 @@ def open_worker(
     fresh: bool = False,
 ) -> Worker:
     """A worker with `device` open. Unless `fresh`, it may be one that an earlier call left."""
-    if settings.is_reusable and not fresh and (idle := take((device, settings))):
+    if settings.is_reusable and not fresh and (idle := take(key_for(device, settings))):
         return idle
     worker = Worker(settings) if settings != DEFAULT_SETTINGS else take(None) or Worker()
     worker.device = device
@@ -358,7 +363,7 @@ def keep(
 ) -> None:
     """Put an idle worker in the pool.
 
-    key: what `take` must be given to get it: its device and its settings, say, or None.
+    key: what `take` must be given to get it: `key_for` its device, say, or None.
     owner: who may take it. It stays until `close_all(owner)`, and only the owner's latest `most`
         do. With no owner any later call may take it, for some `seconds`, and one is kept for a key.
     """

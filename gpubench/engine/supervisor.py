@@ -236,12 +236,12 @@ class Supervisor:
                 worker.call("set_aside", stop=self._stop)
                 pool.keep(worker, self._worker_key, owner=self)
                 return
-            if worker.alive:
+            if worker.alive and worker.device:
                 worker.call("release", stop=self._stop)
                 worker.loaded.clear()
                 if worker.settings.is_reusable:
                     seconds = SHARED_IDLE_SECONDS if worker.settings.workload else None
-                    pool.keep(worker, (worker.device, worker.settings), seconds=seconds)
+                    pool.keep(worker, pool.key_for(worker.device, worker.settings), seconds=seconds)
                 else:
                     pool.keep(worker, self._worker_key, owner=self, most=MOST_IDLE)
                 return

@@ -16,6 +16,8 @@ from gpubench.core.units import digits, prefix_for, readable
 from gpubench.workloads.statement import Statement
 
 BUDGET = 0.5
+# The ends of an interval that are this many times apart each get a unit.
+WIDE = 10
 MOST_KERNELS = 8
 LONGEST_KERNEL_NAME = 90
 # The host's time is worth a mention if it is this many times the device's.
@@ -73,6 +75,10 @@ class Summary:
         divisor, unit = prefix_for(time, "s")
         if not (math.isfinite(low) and math.isfinite(high)):
             return readable(time, "s"), "no interval"
+        if high > WIDE * low:
+            return readable(
+                time, "s"
+            ), f"95% interval {readable(low, 's')} to {readable(high, 's')}"
         places = len(digits(time / divisor, in_column=True).partition(".")[2])
         places += f"{low / divisor:.{places}f}" == f"{high / divisor:.{places}f}"
         time, low, high = (f"{each / divisor:.{places}f}" for each in (time, low, high))

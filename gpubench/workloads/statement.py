@@ -4,6 +4,7 @@ import ast
 import builtins
 import contextlib
 import dis
+import sys
 import textwrap
 import types
 from collections.abc import Iterator, Mapping
@@ -24,6 +25,7 @@ from gpubench.workloads import library_settings, pickling
 from gpubench.workloads.function import Function
 
 FILE = "<bench>"
+LAST = "_last_value"
 LONGEST_NAME = 60
 ASSIGNMENTS = (ast.Assign, ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
 
@@ -154,17 +156,33 @@ def _read_from_outside(steps: list[ast.stmt]) -> set[str]:
     return needed
 
 
+class _KeepingValues(ast.NodeTransformer):
+    """Assigns each bare expression to `LAST`, except in the functions that the code defines."""
+
+    def visit_Expr(self, node: ast.Expr) -> ast.stmt:
+        return ast.copy_location(ast.Assign([ast.Name(LAST, ast.Store())], node.value), node)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
+        return node
+
+
 def _as_function(steps: list[ast.stmt], keywords: list[str]) -> Any:
-    """It returns its last value, so that one that is yet to be computed can be waited for."""
+    """It returns its last value; under JAX, all that it has, so that they can be waited for."""
     *body, last = steps
-    if isinstance(last, ast.Expr):
-        ending: list[ast.stmt] = [ast.copy_location(ast.Return(last.value), last)]
+    if "jax" in sys.modules:
+        names = {name for step in steps for name in _named(step, "STORE_NAME")}
+        names -= {name for step in steps for name in _named(step, "DELETE_NAME")}
+        unset = " = ".join([*sorted(names - set(keywords)), LAST, "None"])
+        kept = f"return [[{', '.join(sorted(names))}], {LAST}]"
+        body = [*_parsed(unset), *map(_KeepingValues().visit, steps), *_parsed(kept)]
     else:
-        ending = [last]
+        body.append(
+            ast.copy_location(ast.Return(last.value), last) if isinstance(last, ast.Expr) else last
+        )
     definition: Any = ast.parse("def statement(): pass").body[0]
     definition.args.kwonlyargs = [ast.arg(name) for name in keywords]
     definition.args.kw_defaults = [None] * len(keywords)
-    definition.body = [*body, *ending]
+    definition.body = body
     scope: dict[str, Any] = {"__name__": "__main__"}
     exec(_compiled(definition), scope)
     function = scope["statement"]

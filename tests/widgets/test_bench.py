@@ -94,12 +94,12 @@ def test_the_worker_stays_until_a_module_is_edited(tmp_path, monkeypatch):
     module.write_text("import os\ndef note(log): log.write_text(str(os.getpid()))")
     monkeypatch.syspath_prepend(tmp_path)
 
-    def worker():
-        bench("import noting; noting.note(log)", {"log": log}, budget=0.01)
+    def worker(uses=None):
+        bench("import noting; noting.note(log); uses", {"log": log, "uses": uses}, budget=0.01)
         return int(log.read_text())
 
     first = worker()
-    assert worker() == first != os.getpid()
+    assert worker(uses=np) == first != os.getpid()
     module.write_text("def note(log): log.write_text('0')")
     assert worker() == 0
 
@@ -117,6 +117,7 @@ def test_the_display_lists_kernels_longest_first_and_escapes_their_names():
 
 
 @needs_torch
+@pytest.mark.notebook
 def test_pytorchs_switches_modules_and_graphs(request):
     import torch
 
@@ -137,6 +138,16 @@ def test_pytorchs_switches_modules_and_graphs(request):
     assert model.bias.grad is None and model.bias.equal(names["first"])
     with pytest.raises(gb.GpubenchError, match="whose autograd graph was not copied"):
         bench("y.sum().backward()", names)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs jax")
+@pytest.mark.parametrize("code", ["y = x @ x", "for _ in range(2):\n    x @ x"])
+def test_jaxs_results_are_waited_for_wherever_they_go(code, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    import jax
+
+    ds = bench(code, {"x": jax.numpy.ones((64, 64))}, device="cpu", budget=0.01)
+    assert ds.timer == "host clock after sync"
 
 
 @needs_torch
