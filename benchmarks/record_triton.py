@@ -31,7 +31,7 @@ def record(prefix, folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("prefix", help="such as h100")
+    parser.add_argument("prefix", help="such as h200")
     parser.add_argument("--folder", type=Path, default=ROOT / "data")
     options = parser.parse_args()
     record(options.prefix, options.folder)

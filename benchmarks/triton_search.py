@@ -13,7 +13,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import warnings
 
 import torch
 import triton
@@ -75,8 +74,7 @@ def by_gpubench(sizes):
     function = gb.Function(matmul, setup=matrices, reference=torch.matmul)
     ds = gb.tune(function, {"n": sizes}, strategy="full", device="cuda")
     print(ds.gb.table().value_counts(["status", "verified"]).to_string())
-    with warnings.catch_warnings(action="ignore", category=gb.GpubenchWarning):  # of ties
-        return ds.gb.triton_configs()
+    return ds.gb.triton_configs()
 
 
 def by_autotune(sizes):

@@ -114,7 +114,7 @@ class Accessor:
         metric: what to rank by, as for `best`.
 
         Example:
-            >>> winners = gb.recorded("h100_triton_matmul").gb.triton_configs()
+            >>> winners = gb.recorded("h200_triton_matmul_search").gb.triton_configs()
             >>> sorted(winners[4096].kwargs)
             ['BLOCK_K', 'BLOCK_M', 'BLOCK_N']
         """

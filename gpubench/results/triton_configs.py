@@ -26,7 +26,7 @@ def triton_configs(
     problem = list(from_json(trials["problem"].values[0]))
     if by is None:
         by = problem[0] if len(problem) == 1 else problem
-    winners = ranking.best(trials, by, metric)
+    winners = ranking.best(trials.drop_vars("tied", errors="ignore"), by, metric)  # any will do
     noted = {name for text in set(trials[TRITON_PARAMETERS].values) for name in text.split()}
 
     def config(winner: dict[str, Any]) -> Any:

@@ -387,6 +387,8 @@ def _has(named: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
 
 
 def _same(a: Any, b: Any) -> bool:
+    if type(a) is type(b) is int:
+        return a == b
     if a is b or hasattr(a, "data_ptr") or hasattr(b, "data_ptr"):
         return a is b
     return label(a) == label(b)

@@ -239,7 +239,7 @@ def test_on_a_card_each_fault_costs_one_point():
         reference=lambda x, y, n: 2 * x,
     )
     ds = gb.tune(function, {"n": 1000, "config": configs}, metrics=["resources"], protocol=QUICK)
-    expected = ["ok", "invalid", "launch_failed", "build_failed", "wrong", "ok"]
+    expected = ["ok", "invalid", "crashed", "build_failed", "wrong", "ok"]
     assert ds.status.values.tolist() == expected
     assert 8 <= ds.registers[0] <= 64 and ds.private_memory[0] == 0
     assert math.isfinite(ds.build_time[-1])
