@@ -9,6 +9,7 @@ Needs PyTorch, CuPy, Triton and cuda-bench, and the extra `cuda`.
 """
 
 import csv
+import importlib
 import multiprocessing
 import statistics
 import sys
@@ -229,9 +230,16 @@ def nvidias():
     }
 
 
-def in_a_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
+def load(module):
+    importlib.import_module("cupy")
+    importlib.import_module(module)
+
+
+def process_with(module):
+    """It imports the module meanwhile, which leaves the card alone."""
+    process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    process.submit(load, module)
+    return process
 
 
 def tritons_and_the_truth(cases):
@@ -242,11 +250,14 @@ def tritons_and_the_truth(cases):
 
 
 def errors():
-    rows = ours()
-    peers, truth = in_a_process(tritons_and_the_truth, list(dict.fromkeys(r[1:] for r in rows)))
-    print(f"Microseconds for kernels that spin for {NANOSECONDS} ns, and the gap to the profiler")
-    show(rows | peers, truth)
-    show(in_a_process(nvidias), truth)
+    with process_with("torch") as first, process_with("cuda.bench") as second:
+        rows = ours()
+        cases = list(dict.fromkeys(row[1:] for row in rows))
+        peers, truth = first.submit(tritons_and_the_truth, cases).result()
+        first.shutdown()
+        print(f"Microseconds for kernels that spin for {NANOSECONDS} ns, and the gap to the truth")
+        show(rows | peers, truth)
+        show(second.submit(nvidias).result(), truth)
 
 
 def show(rows, truth):

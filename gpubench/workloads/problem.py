@@ -11,8 +11,8 @@ from typing import Any, Self
 import cloudpickle
 import numpy as np
 
-from gpubench.core.arrays import bytes_in, on_host
-from gpubench.core.buffers import Buffer, InOut
+from gpubench.core.arrays import bytes_in, is_on_gpu, on_host
+from gpubench.core.buffers import Buffer, InOut, initial_values
 from gpubench.core.errors import PointError, Status, blamed_on
 from gpubench.core.fingerprint import fingerprint
 from gpubench.core.parameters import Config, to_json
@@ -35,6 +35,8 @@ from gpubench.workloads.gradients import GRADIENT
 from gpubench.workloads.inputs_summary import Summary, summarise
 
 DRAWN_ANEW = "drawn anew: "
+# A GPU's library takes this long to load kernels at their first use, which dwarfs so many bytes.
+LOADING_SECONDS, SMALL_INPUTS = (0.005, 2.0), 16 << 20
 # What outputs are called that the user has not named.
 UNNAMED = re.compile(r"((arg|result)\d*|\w+=)(\.grad)?")
 
@@ -124,11 +126,22 @@ class Problem:
         key = fingerprint((owner.reference_token or owner.token, parameters, self._inputs_hash))
         if (stored := self._link.recall(key)) is None:
             with blamed_on("The reference"):
-                started = time.perf_counter()
-                stored = self._compute_reference(), time.perf_counter() - started
+                stored = self._timed_reference()
+                if self._may_have_loaded_kernels(stored[1]):
+                    stored = stored[0], self._timed_reference()[1]
                 self._link.remember(key, stored)
         reference, self.reference_seconds = stored
         return reference
+
+    def _timed_reference(self) -> tuple[Mapping[str, Any], float]:
+        started = time.perf_counter()
+        return self._compute_reference(), time.perf_counter() - started
+
+    def _may_have_loaded_kernels(self, seconds: float) -> bool:
+        """A quick reference must not pass for a slow one, or it would check no other inputs."""
+        values = list(initial_values(self._reference_inputs).values())
+        is_small = sum(map(bytes_in, values)) < SMALL_INPUTS
+        return LOADING_SECONDS[0] < seconds < LOADING_SECONDS[1] and is_small and is_on_gpu(values)
 
     def _compute_reference(self) -> Mapping[str, Any]:
         return self._reference_owner.expected(self._parameters, self._reference_inputs)
