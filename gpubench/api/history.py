@@ -24,13 +24,15 @@ from gpubench.core.system import noting_interrupts
 from gpubench.results import comparison, layout, schema
 from gpubench.results.history import COMMIT, STEPS, VARIABLES, likeliest_step
 from gpubench.results.schema import TRIAL
+from gpubench.results.tables import is_ok, table
 
 # Of a longer range, this many are measured first, and then this many of each part that changed.
 FIRST_SAMPLE, LATER_SAMPLE = 12, 7
-# In one pass, so many tests of likely steps may find none before the rest is put down to noise.
-MOST_MISSES = 3
+# In one pass, so many tests of likely steps may find none, before bisection takes over.
+MOST_MISSES = 2
 NOT_MEASURED = "It was not measured: bisection found no change here, or the run was interrupted."
 
+Pair = tuple[int, int]  # an earlier commit and a later one
 Key = tuple[Any, ...]  # a point's swept values
 
 
@@ -191,11 +193,12 @@ class StepSearch:
         self._loaded, self._asked, self._labels = loaded, loaded.asked, labels
         self._metrics, self._interrupts = metrics, interrupts
         self.trials: dict[int, xr.Dataset] = {}
+        self._parts: dict[int, xr.Dataset] = {}  # of the latest pass
         self._swept: list[str] = []
         self._failures: dict[int, GpubenchError] = {}
         self._timed: dict[Key, set[int]] = {}
-        self._suggested: dict[tuple[int, int], dict[Key, Change]] = {}
-        self._tested: dict[tuple[int, int], dict[Key, Change]] = {}
+        self._suggested: dict[Pair, dict[Key, Change]] = {}
+        self._tested: dict[Pair, dict[Key, Change]] = {}
 
     @property
     def dimensions(self) -> list[str]:
@@ -239,40 +242,65 @@ class StepSearch:
         times: dict[Key, dict[int, float]] = {}
         for position, part in parts.items():
             self.trials.setdefault(position, layout.to_trials(part))
-            rows = part.gb.table(["time"], pooled=True)
-            for key, time, status in zip(
-                self._keys(rows), rows["time"], rows["status"], strict=True
-            ):
-                if status == Status.OK.value:
-                    times.setdefault(key, {})[position] = time
-                    self._timed.setdefault(key, set()).add(position)
+            # Other programs only add time, so the fastest sample shows a step most plainly.
+            fastest = part["time_samples"].reduce(np.fmin.reduce, "sample", initial=math.nan)
+            rows = table(part.assign(time=fastest), ["time"], pooled=True)
+            rows = rows[is_ok(rows)]
+            for key, time in zip(self._keys(rows), rows["time"], strict=True):
+                times.setdefault(key, {})[position] = time
+                self._timed.setdefault(key, set()).add(position)
+        self._parts = parts
         for pair in {pair for line in times.values() for pair in itertools.pairwise(line)}:
-            with _quietly(), contextlib.suppress(GpubenchError):
-                old, new = (parts[position] for position in pair)
-                result = comparing.compare(old, new, threshold=self._asked.threshold)
-                self._suggested[pair] = self._changes(result)
+            self._suggested[pair] = self._in_this_pass(pair)
         self._stop_if_interrupted()
         return times
 
-    def _steps(self, key: Key, times: dict[int, float]) -> list[tuple[int, int]]:
-        """The pairs of neighbours between which a point's time has changed, or may have."""
-        pairs = dict(enumerate(itertools.pairwise(times), start=1))
-        for pair in pairs.values():
-            if self._suggested.get(pair, {}).get(key, Change()).verdict in STEPS:
-                self._test(pair)
-        for misses in itertools.count():
-            tested = {
-                n: self._tested[p].get(key, Change()) for n, p in pairs.items() if p in self._tested
-            }
-            steps = [n for n, change in tested.items() if change.verdict in STEPS]
-            place = likeliest_step(list(times.values()), steps, tested, self._asked.threshold)
-            if place is None or min(misses, len(tested) - len(steps)) >= MOST_MISSES:
-                break
-            self._test(pairs[place])
-        bound = math.log1p(self._asked.threshold)
-        return [pairs[n] for n, change in tested.items() if abs(math.log(change.ratio)) > bound]
+    def _in_this_pass(self, pair: Pair) -> dict[Key, Change]:
+        old, new = (self._parts[position] for position in pair)
+        with _quietly(), contextlib.suppress(GpubenchError):  # they have no point in common
+            return self._changes(comparing.compare(old, new, threshold=self._asked.threshold))
+        return {}
 
-    def _test(self, pair: tuple[int, int]) -> None:
+    def _steps(self, key: Key, times: dict[int, float]) -> list[Pair]:
+        """The neighbours in this pass between which a point's time has changed, or may have."""
+        line = list(times)
+        pairs = dict(enumerate(itertools.pairwise(line), start=1))
+
+        def tested() -> dict[int, Change]:
+            return {n: self._change(pair, key) for n, pair in pairs.items() if pair in self._tested}
+
+        def steps() -> list[int]:
+            return [n for n, change in tested().items() if change.verdict in STEPS]
+
+        for pair in pairs.values():
+            if self._suggested[pair].get(key, Change()).verdict in STEPS:
+                self._differ(pair, key)
+        misses = 0
+        while misses < MOST_MISSES and (
+            place := likeliest_step(list(times.values()), steps(), tested(), self._asked.threshold)
+        ):
+            misses += not self._differ(pairs[place], key)
+        for start, end in itertools.pairwise([0, *steps(), len(line)]):
+            self._bisect(line[start:end], key)
+        bound = math.log1p(self._asked.threshold)
+        beyond = (n for n, change in tested().items() if abs(math.log(change.ratio)) > bound)
+        return [pairs[n] for n in {*steps(), *beyond}]
+
+    def _bisect(self, line: list[int], key: Key) -> None:
+        """Find a step that noise hid from the pass, if the ends of a stretch show one."""
+        ends = line[0], line[-1]
+        if len(line) < 2 or self._in_this_pass(ends).get(key, Change()).verdict == "same":
+            return
+        if self._differ(ends, key) and len(line) > 2:
+            middle = len(line) // 2
+            self._bisect(line[: middle + 1], key)
+            self._bisect(line[middle:], key)
+
+    def _differ(self, pair: Pair, key: Key) -> bool:
+        self._test(pair)
+        return self._change(pair, key).verdict in STEPS
+
+    def _test(self, pair: Pair) -> None:
         if pair in self._tested:
             return
         old, new = (self._loaded.version(position, self._labels) for position in pair)
@@ -301,7 +329,7 @@ class StepSearch:
         values = rows[list(Change._fields)].itertuples(index=False)
         return dict(zip(self._keys(rows), itertools.starmap(Change, values), strict=True))
 
-    def _change(self, pair: tuple[int, int], key: Key) -> Change:
+    def _change(self, pair: Pair, key: Key) -> Change:
         if pair in self._tested:
             return self._tested[pair].get(key, Change())
         change = self._suggested.get(pair, {}).get(key, Change())
@@ -354,6 +382,7 @@ class StepSearch:
         change = Change("") if before is None else self._change((before, position), key)
         return change._asdict() | {
             "against": "" if before is None else line[before].hash,
+            "retested": (before, position) in self._tested,
             "subject": line[position].subject,
             "commit_date": line[position].date,
         }

@@ -23,6 +23,7 @@ VARIABLES: dict[str, dict[str, Any]] = {
     "ratio": {"units": "1", "long_name": "time / that of the commit before", "better": "lower"},
     "ratio_low": {"units": "1", "long_name": "lower end of the interval of ratio"},
     "ratio_high": {"units": "1", "long_name": "upper end of the interval of ratio"},
+    "retested": {"long_name": "the two commits were measured again, in turns with each other"},
     "subject": {"long_name": "the first line of the commit's message"},
     "commit_date": {"long_name": "when it was committed (ISO 8601)"},
 }
@@ -104,15 +105,16 @@ def change_of(ratio: float) -> str:
 
 
 def summary(ds: xr.Dataset) -> list[str]:
-    """A line for each step, and for each commit at which a point began to fail."""
-    rows, lines = history_table(ds), []
+    """A line for each step, each possible slowdown, and each commit where a point began to fail."""
+    rows, lines, bound = history_table(ds), [], 1 + ds.attrs["threshold"]
     for points in split(rows, ["line"]):
         measured = points[points["status"] != Status.PENDING.value]
         where = f" at {points['line'].iloc[0]}" * bool(points["line"].iloc[0])
         failed = has_failed(measured)
         for index, row in measured.iterrows():
             name = f"{row[COMMIT][:SHORT]} {row['subject']}".strip()
-            if row["verdict"] in STEPS:
+            is_open = row["retested"] and row["verdict"] == "ambiguous" and row["ratio"] > bound
+            if row["verdict"] in STEPS or is_open:
                 passed = _passed_over(points, row)
                 lines.append(f"{row['verdict']}{where} ({change_of(row['ratio'])}): {name}{passed}")
             elif failed[index] and not failed.shift(fill_value=False)[index]:

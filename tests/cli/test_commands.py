@@ -206,6 +206,19 @@ def test_compare_can_fail_on_a_regression(command, saved):
     assert "new wrong" in command("compare old.nc broken.nc --fail-on-regression", status=3).out
 
 
+def test_a_slowdown_that_is_not_decided_has_a_status_of_its_own(command, saved, folder):
+    one = saved.isel(n=0, variant=0, sample=[0]).drop_dims("round", errors="ignore")
+    unsure = one.assign(time_low=one.time / 2, time_high=one.time * 2)
+    times = ("time", "time_low", "time_high", "time_samples")
+    gb.save(unsure, folder / "a.nc")
+    gb.save(unsure.assign({name: 1.2 * unsure[name] for name in times}), folder / "b.nc")
+    assert (
+        "Undecided: 1 possibly slower" in command("compare a.nc b.nc --fail-on-regression", 4).out
+    )
+    assert "1 ambiguous" in command("compare b.nc a.nc --fail-on-regression").out
+    command("compare a.nc b.nc")
+
+
 def test_plot_offers_every_kind_with_its_arguments(command, saved, folder):
     figures = {name for name in dir(saved.gb.plot) if name[0] != "_"} - {"table"}
     assert set(plotting.kinds()) == figures

@@ -210,16 +210,47 @@ def test_a_history_names_its_steps_and_outlives_broken_commits(repository, comma
     assert f"faster: {hashes[3][:8]} Merge" in keys
 
 
+SPIN = """
+    from pathlib import Path
+    import numpy as np
+    import gpubench as gb
+    spin = gb.Kernel(
+        "__kernel void f(__global float *y) { for (int k = 0; k < N; k++) *y = sqrt(*y + 1); }",
+        "f", args=[gb.InOut(np.ones(1, np.float32))], global_size=1,
+        defines={"N": Path("count").read_text()},
+    )
+"""
+
+
 def test_a_long_range_is_bisected(repository):
-    hashes = [repository.commit(printing(10 + 5 * (number >= 31))) for number in range(50)]
-    repository.write({"bench.py": PRINTS})
+    counts = [str(100 if number < 31 else 300_000) for number in range(50)]
+    hashes = [repository.commit({"count": count}) for count in counts]
+    repository.write({"bench.py": SPIN})
     ds = gb.history(
-        "bench.py:job", commits="HEAD", bisect_above=2, share=["bench.py"], protocol=QUICK
+        "bench.py:spin",
+        commits="HEAD",
+        threshold=3,
+        budget=2,
+        bisect_above=2,
+        share=["bench.py"],
+        device="cpu",
+        protocol=QUICK,
     )
     assert ds.commit.values.tolist() == hashes
     assert ds.commit.values[ds.verdict == "slower"].tolist() == [hashes[31]]
     assert ds.against.values[31] == hashes[30]
     assert (ds.status == "ok").sum() < 16 and set(ds.status.values) == {"ok", "pending"}
+
+
+def test_a_reference_that_fails_or_is_gone_fails_the_comparison(repository, command):
+    checked = PRINTS.replace(')")', ') v (?P<v>.)", reference=lambda: {"v": 1})')
+    checked = checked.replace("(\\S+)", "(?P<time>\\S+)")
+    repository.commit({"bench.py": checked, "job.sh": "echo time 1e-6 v 1"})
+    line = f"compare bench.py:job --against HEAD --fail-on-regression {FLAGS}"
+    repository.write({"job.sh": "echo time 1e-7 v 2"})
+    assert "1 no longer verified" in command(line, status=3).out
+    repository.write({"bench.py": PRINTS})
+    assert "now have no reference" in command(line, status=3).out
 
 
 @pytest.mark.soak
