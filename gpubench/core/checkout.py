@@ -60,6 +60,7 @@ class Checkout:
         self.token = uuid.uuid4().hex
         self._modules: dict[str, ModuleType] = {}
         self._libraries = library_folders()
+        self._foreign: set[str] = set()  # the libraries' modules, of which there are thousands
         self._packages = {
             marker.parent.name: str(marker.parents[1])
             for pattern in ("*/__init__.py", "src/*/__init__.py")
@@ -77,13 +78,14 @@ class Checkout:
         return self.root != self.tree
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _in_this_process, (vars(self) | {"_modules": {}},)
+        return _in_this_process, (vars(self) | {"_modules": {}, "_foreign": set()},)
 
     # Paths
 
     def _is_in(self, top: Path, path: str) -> bool:
         path += os.sep
-        return path.startswith(os.path.join(top, "")) and not path.startswith(self._libraries)  # noqa: PTH118
+        is_library = path.startswith(self._libraries)
+        return not is_library and path.startswith(str(top).rstrip(os.sep) + os.sep)
 
     def counterpart(self, path: Path) -> Path:
         """Where this version has a file of the user's tree. Any other path stays as it is."""
@@ -144,18 +146,21 @@ class Checkout:
 
     def _take_modules(self) -> dict[str, ModuleType]:
         """Remove the project's modules, of any version, from `sys.modules`, and return them."""
-        tops = tuple(os.path.join(top, "") for top in (self.tree, self.root))  # noqa: PTH118
         names = []
-        for name, module in list(sys.modules.items()):
-            attributes, package = getattr(module, "__dict__", {}), name.partition(".")[0]
-            file = attributes.get("__file__")
-            places = [file] if file else _folders_of(attributes)
-            is_own = package in self._packages or any(
-                isinstance(p, str) and p.startswith(tops) and not p.startswith(self._libraries)
-                for p in places
-            )
-            if is_own and package not in NEVER_REPLACED:
+        for name in sys.modules.keys() - self._foreign:
+            attributes = getattr(sys.modules.get(name), "__dict__", {})
+            file, package = attributes.get("__file__"), name.partition(".")[0]
+            places = [
+                p for p in ([file] if file else _folders_of(attributes)) if isinstance(p, str)
+            ]
+            if package in NEVER_REPLACED:
+                self._foreign.add(name)
+            elif package in self._packages or any(
+                self._is_in(top, place) for top in (self.tree, self.root) for place in places
+            ):
                 names.append(name)
+            elif all(place.startswith(self._libraries) for place in places):
+                self._foreign.add(name)
         return {name: sys.modules.pop(name) for name in names}
 
     def _enter(self, *, with_variables: bool) -> _Process:
@@ -188,7 +193,7 @@ class Checkout:
             self.variables |= self.own_variables
             for name in self.variables.keys() - before.environment.keys():
                 os.environ.pop(name, None)
-            os.environ.update(before.environment)
+            os.environ.update(before.environment.items() - os.environ.items())
         _change_folder(before.cwd)
 
     def refuse_other_version(self, path: str) -> None:
