@@ -51,6 +51,7 @@ from gpubench.workloads.free_memory import (
 from gpubench.workloads.function_arguments import KEYWORD, Arguments, answers_of, split
 from gpubench.workloads.function_timers import (
     LONG_WATCH_SECONDS,
+    MOSTLY_ON_THE_HOST,
     WATCH_SECONDS,
     CacheEviction,
     Call,
@@ -58,6 +59,7 @@ from gpubench.workloads.function_timers import (
     HostTimer,
     SyncTimer,
     batch_size,
+    is_mostly_on_the_host,
 )
 from gpubench.workloads.mentions import Mentions, is_installed
 from gpubench.workloads.problem import Problem
@@ -545,6 +547,8 @@ class FunctionRunner(Runner):
             _refuse_larger_pools(threads)
         self._problem.describe(self.task.config, record)
         self._launches.describe(record)
+        if is_mostly_on_the_host(record):
+            record.message = f"{MOSTLY_ON_THE_HOST} {record.message}".strip()
 
     def resources(self) -> Mapping[str, Resources]:
         self._call_first()

@@ -16,6 +16,7 @@ from gpubench.backends.cuda import cupti
 from gpubench.core.cores import usable_cores
 from gpubench.core.device import Device
 from gpubench.core.errors import PointError, Status
+from gpubench.core.record import Record
 from gpubench.measure.device_memory import EVICTION_FACTOR, LEAST_EVICTED
 from gpubench.measure.runner import HOST_CLOCK, Timing
 
@@ -29,6 +30,12 @@ CACHE_LINE = 64
 # How long to watch the card after a call, for work that another thread has yet to queue.
 # Work that comes later than that shows as a wrong output, if there is a reference.
 WATCH_SECONDS, LONG_WATCH_SECONDS = 1e-3, 0.02
+# Python queues a launch in far less than this. A call that takes longer, and this many times as
+# long as its work on the card, computes on the host.
+SECONDS_PER_LAUNCH, HOST_RATIO = 3e-4, 10
+MOSTLY_ON_THE_HOST = (
+    "time counts only the work on the card, and a call takes far longer: see wall_time."
+)
 
 Call = Callable[[], Any]
 
@@ -133,6 +140,12 @@ class CardTimer(HostTimer):
             f"{self._function_name} had returned when another thread queued {kernel}, so its time "
             "would be too short. Have it wait for that thread, or give sync= a function that does.",
         )
+
+
+def is_mostly_on_the_host(record: Record) -> bool:
+    queueing = SECONDS_PER_LAUNCH * sum(record.launches.values())
+    explained = max(queueing, HOST_RATIO * record.time.median)
+    return record.timer == cupti.TIMER and record.wall_time.median > explained
 
 
 def batch_size(seconds_for: Callable[[int], float], enough: float) -> int:

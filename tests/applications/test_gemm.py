@@ -50,7 +50,7 @@ def test_a_tile_for_a_cpu_is_refused_on_a_gpu():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("device", ["gpu", "cuda"])
+@pytest.mark.parametrize("device", ["opencl", "cuda"])
 def test_every_tile_for_a_gpu_is_right_on_one(device):
     if device == "cuda" and not any(each.backend == "cuda" for each in gb.devices()):
         pytest.skip("needs a CUDA device")

@@ -57,7 +57,7 @@ def test_a_last_pivot_of_zero_and_subnormal_pivots_are_no_trouble(params):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("device", ["gpu", "cuda"])
+@pytest.mark.parametrize("device", ["opencl", "cuda"])
 def test_every_tile_for_a_gpu_is_right_on_one(device):
     if device == "cuda" and not any(each.backend == "cuda" for each in gb.devices()):
         pytest.skip("needs a CUDA device")

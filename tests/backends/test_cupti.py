@@ -10,8 +10,9 @@ pytest.importorskip("cuda.core", reason="needs the extra `cuda`")
 
 from gpubench.backends.cuda import card, cupti, streams
 from gpubench.core.errors import PointError
+from gpubench.core.record import Estimate, Record
 from gpubench.measure.runner import Timing, averaged
-from gpubench.workloads.function_timers import CardTimer
+from gpubench.workloads.function_timers import CardTimer, is_mostly_on_the_host
 
 RECORD_BYTES = 216
 
@@ -124,6 +125,21 @@ def test_a_function_that_gives_no_work_or_gives_it_late_is_invalid(library, time
         timer.refuse_late_work()
     with pytest.raises(PointError, match="another thread queued unfinished"):
         timer.read(lambda: library.kernel("unfinished", 0, 0), 1)
+
+
+@pytest.mark.parametrize(
+    ("time", "launches", "wall", "is_noted"),
+    [
+        (5e-6, 2, 5e-3, True),
+        (2e-6, 1, 6e-5, False),
+        (4e-4, 200, 5e-3, False),
+        (1e-3, 1, 5e-3, False),
+    ],
+)
+def test_computing_on_the_host_is_noted_but_queueing_is_not(time, launches, wall, is_noted):
+    times = {"time": Estimate(time), "wall_time": Estimate(wall)}
+    record = Record(timer="CUPTI", launches={"k": launches}, **times)
+    assert is_mostly_on_the_host(record) == is_noted
 
 
 def launch(name, symbol):

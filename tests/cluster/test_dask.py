@@ -249,6 +249,19 @@ def test_the_widgets_list_the_clusters_devices_and_run_there(client, monkeypatch
         assert ds.verified.all() and set(ds.host.values.ravel()) <= {"a", "b"}
 
 
+def test_a_host_tries_a_function_to_see_whether_it_uses_its_card(empty):
+    class OnAGpu:
+        def __dlpack_device__(self):
+            return 2, 0
+
+    empty.start("first", card="Ace")
+    empty.wait()
+    versions = {"card": lambda: OnAGpu(), "host": lambda: 1}
+    versions = {name: gb.Function(fn, sync=lambda: None) for name, fn in versions.items()}
+    ds = gb.run(versions, protocol=QUICK, executor=empty.client)
+    assert statuses(ds) == ["ok"] * 2 and ds.device_kind.values.tolist() == ["gpu", "cpu"]
+
+
 def test_a_lost_workers_points_go_to_a_late_one_of_the_same_model(empty, tmp_path):
     def work(k):
         if k == 2 and not (tmp_path / "reached").exists():

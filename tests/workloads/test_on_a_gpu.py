@@ -193,8 +193,8 @@ def test_labels_that_would_be_false_are_refused():
 
     versions = [gb.Function(queue), gb.Function(lambda: 1, sync="cuda")]
     ds = gb.run(versions, device=["gpu", "cpu"], protocol=QUICK)
-    (right, hidden), (unused, _) = ds.message.values
-    assert right == "" and "sees no GPU" in hidden and "never used" in unused
+    (_, hidden), (unused, _) = ds.message.values
+    assert statuses(ds)[0] == "ok" and "sees no GPU" in hidden and "never used" in unused
 
 
 @needs("torch")
