@@ -22,7 +22,9 @@ def triton_configs(
     if TRITON_PARAMETERS not in trials:
         why = "Use ds.gb.best()." if (trials["status"] == "ok").any() else commonest_failure(trials)
         raise GpubenchError(f"No point that is ok launched a Triton kernel. {why}")
-    trials = trials.isel(trial=trials[TRITON_PARAMETERS].values != "")
+    trials = trials.isel(
+        trial=((trials[TRITON_PARAMETERS] != "") | (trials["status"] != "ok")).values
+    )
     problem = list(from_json(trials["problem"].values[0]))
     if by is None:
         by = problem[0] if len(problem) == 1 else problem

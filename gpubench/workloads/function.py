@@ -404,7 +404,10 @@ class FunctionRunner(Runner):
 
     def verify(self) -> None:
         """The first call may compile or load libraries, so it is never a sample."""
-        self._launches.settled(lambda: self._verified(POISONS[0]))
+        self._settled(lambda: self._verified(POISONS[0]))
+
+    def _settled(self, first_call: Callable[[], Any]) -> Any:
+        return self._launches.settled(first_call, self._arguments.find_changes)
 
     def _verified(self, poison: int, *, for_the_user: bool = False) -> Outputs:
         self._poison(poison)
@@ -559,7 +562,7 @@ class FunctionRunner(Runner):
             return self._launches.builds(self._ready())
 
     def compute(self) -> Outputs:
-        return self._launches.settled(lambda: self._verified(POISONS[0], for_the_user=True))
+        return self._settled(lambda: self._verified(POISONS[0], for_the_user=True))
 
     def _call_first(self) -> None:
         """For probes: a first call may compile the function, and shows what has to be reset."""
@@ -607,7 +610,7 @@ class FunctionRunner(Runner):
         return single_solve.invocation(self._function, self.task, self.device)
 
     def call_for_a_profiler(self) -> None:
-        self._launches.settled(self._call_and_observe)
+        self._settled(self._call_and_observe)
         if self._card:
             start, stop = (functools.partial(self._card.mark, on) for on in (True, False))
             self._call_under(SimpleNamespace(start=start, stop=stop))

@@ -72,7 +72,7 @@ def timed(compile_kernel: Callable[..., Any], *arguments: Any, **keywords: Any) 
     started = time.perf_counter()
     kernel = compile_kernel(*arguments, **keywords)
     seconds, folder = time.perf_counter() - started, cache.get_cache_manager(kernel.hash)
-    if not folder.has_file(SECONDS_FILE):
+    if not folder.get_file(SECONDS_FILE):
         with contextlib.suppress(OSError):
             folder.put(repr(seconds), SECONDS_FILE)
     return kernel

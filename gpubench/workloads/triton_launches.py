@@ -143,8 +143,11 @@ class Launches:
             _active = None
         return None if triton_objects.is_compiled(result) else result
 
-    def settled(self, step: Callable[[], T]) -> T:
-        """A step that makes the point's first call, repeated if that launched something else."""
+    def settled(self, step: Callable[[], T], find_changes: Callable[[], Any]) -> T:
+        """A step that makes the point's first call, repeated if that launched something else.
+
+        find_changes: notes which arguments a call that failed halfway has left to be put back.
+        """
         use, imposed = self._use, self._use.imposed
         while True:
             self._seen, self._is_watching, self._errors = _Seen(), True, []
@@ -154,6 +157,7 @@ class Launches:
             except PointError as error:
                 is_unseen = not had_triton and "triton" in sys.modules
                 if not error.tainted and (is_unseen or self._impose()):
+                    find_changes()
                     continue
                 use.imposed = imposed  # the call may not have come to its main kernel
                 if self._seen.lacking:
@@ -426,7 +430,7 @@ def intercept() -> None:
         kind.run = run  # type: ignore[attr-defined]
 
     def compile_kernel(*args: Any, **kwargs: Any) -> Any:
-        if _active is None:
+        if _active is None or not (len(args) == 1 and hasattr(args[0], "fn")):
             return triton.compile(*args, **kwargs)
         return _active.compile(triton.compile, *args, **kwargs)
 
