@@ -50,6 +50,10 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton's bindings list all that they take to have leaked
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not any(d.kind == "gpu" for d in gb.devices()):
         pytest.skip("needs a GPU")
