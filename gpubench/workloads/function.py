@@ -351,8 +351,8 @@ class FunctionProblem(Problem):
     def __init__(self, context: WorkerContext, workload: Workload, task: Task) -> None:
         super().__init__(context, workload, task)
         with blamed_on("Copying the arguments"):
-            check = self._clear_old_answers if self._reference else None
-            self.arguments = Arguments(self.inputs, cast(Function, workload).fn, check)
+            clear = self._clear_old_answers if self._reference else None
+            self.arguments = Arguments(self.inputs, cast(Function, workload).fn, clear)
 
     def _clear_old_answers(self, arrays: list[Any]) -> list[tuple[Any, Any]]:
         if self._reference_inputs is not self.inputs:  # nothing shows which of them it reads

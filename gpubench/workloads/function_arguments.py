@@ -108,15 +108,16 @@ class Arguments:
     values: what `setup` returned, and no copies, so that views keep their strides.
     gradients: of the tensors among them, and of those that the function holds itself.
 
-    `check` says that outputs will be checked. It gets the arrays that might be some, and returns
-    those that it has cleared of an old answer, each with what it held.
+    `clear` is given if outputs will be checked. It gets the arrays that might be some, and returns
+    those that it has cleared of an old answer, each with what it held. An array that the function
+    holds itself, changes and gives as an output is then put back as an argument is.
     """
 
     def __init__(
         self,
         inputs: Inputs,
         function: Callable[..., Any],
-        check: Callable[[list[Any]], list[tuple[Any, Any]]] | None = None,
+        clear: Callable[[list[Any]], list[tuple[Any, Any]]] | None = None,
     ) -> None:
         self._roles = {name: type(v) for name, v in inputs.items() if isinstance(v, Buffer)}
         self.values = {
@@ -132,11 +133,10 @@ class Arguments:
             )
         watched = {n: v for n, v in self.values.items() if n not in self._having(Out, Scratch)}
         passed = {id(each) for each in reachable(self.values)}
-        own = [a for a in held_by(function) if check and id(a) not in passed and layout_of(a)]
+        own = [a for a in held_by(function) if clear and id(a) not in passed and layout_of(a)]
         bare = [v for name, v in watched.items() if name not in self._roles and is_array(v)]
-        self._cleared = check([*bare, *own]) if check else []
+        self._cleared = clear([*bare, *own]) if clear else []
         self._save(watched, own)
-        self._returned: set[int] = set()
         self._changing: list[str] = self._having(InOut)
         self._held: Inputs = {}
         self.gradients = Gradients(held_by(function, self.values))
@@ -147,6 +147,7 @@ class Arguments:
         saved = {name: Saved(value, memo) for name, value in watched.items()}
         self._saved = {name: each for name, each in saved.items() if not each.is_opaque}
         self._own = [(array, copied(array)) for array in own if not is_immutable(array)]
+        self._own_outputs: list[tuple[Any, Any]] = []
 
     def takes_back_cleared(self, result: Any) -> bool:
         """After a first call: fill again what was cleared, if the call neither wrote nor gave it.
@@ -174,17 +175,11 @@ class Arguments:
 
     @property
     def need_restoring(self) -> bool:
-        return bool(self._changing) or self.gradients.are_changed_by_calls
+        return bool(self._changing or self._own_outputs) or self.gradients.are_changed_by_calls
 
     def poison(self, word: int) -> None:
         for name in self._having(Out, Scratch):
             self.values[name] = _poisoned(self.values[name], word)
-        self._restore_returned()
-
-    def _restore_returned(self) -> None:
-        """An array of its own that a function returns would still hold the last call's answer."""
-        for number in self._returned:
-            write(*self._own[number])
 
     def _newly_changed(self) -> list[str]:
         others = (name for name in self._saved if name not in self._changing)
@@ -202,9 +197,11 @@ class Arguments:
 
     def restore(self) -> None:
         self.gradients.reset()
+        for array, initial in self._own_outputs:
+            write(array, initial)
         for name in self._changing:
             if name in self._held:
-                self.values[name] = _overwritten(self.values[name], _own(self._held[name]))
+                self.values[name] = _overwritten(self.values[name], _unshared(self._held[name]))
             else:
                 self.values[name] = self._saved[name].restored(self.values[name])
 
@@ -218,12 +215,12 @@ class Arguments:
         objects, self._held = dict(self.values), {name: given[name] for name in names}
         try:
             for name in names:
-                self.values[name] = _overwritten(self.values[name], _own(given[name]))
+                self.values[name] = _overwritten(self.values[name], _unshared(given[name]))
             yield
         finally:
             self._held = {}
             for name in names:
-                _overwritten(self.values[name], _own(self._saved[name].initial))
+                _overwritten(self.values[name], _unshared(self._saved[name].initial))
                 self.values[name] = objects[name]
 
     @property
@@ -233,7 +230,6 @@ class Arguments:
     def start_over(self) -> None:
         """Restore every argument, and forget which change: another configuration may differ."""
         self.gradients.start_over()
-        self._restore_returned()
         self._newly_changed()
         self.restore()
         for name in self._changing:
@@ -241,12 +237,24 @@ class Arguments:
         self._changing = self._having(InOut)
 
     def outputs(self, result: Any) -> Outputs:
-        for given in map(layout_of, reachable(result) if self._own else ()):
-            own = enumerate(layout_of(array) for array, _ in self._own)
-            self._returned |= {number for number, layout in own if overlap(layout, given)}
-        names = self._having(Out, InOut) or (self._changing if result is None else [])
-        outputs = as_outputs({name: self.values[name] for name in names} if names else result)
-        return outputs | as_outputs(self.gradients.of(self.values) or None)
+        gradients = as_outputs(self.gradients.of(self.values) or None)
+        # Beside gradients, a module's running statistics are no output.
+        changed = [name for name in self._changing if not gradients or _is_data(self.values[name])]
+        if names := self._having(Out, InOut) or (changed if result is None else []):
+            return as_outputs({name: self.values[name] for name in names}) | gradients
+        if result is None and not gradients:
+            result = tuple(a for a, initial in self._own if not identical(a, initial)) or None
+        self._note_own_outputs(result)
+        return as_outputs(result) | gradients
+
+    def _note_own_outputs(self, result: Any) -> None:
+        known = {id(array) for array, _ in self._own_outputs}
+        others = [pair for pair in self._own if id(pair[0]) not in known]
+        given = [layout_of(each) for each in reachable(result)] if others else []
+        for array, initial in others:
+            is_given = any(overlap(layout_of(array), each) for each in given)
+            if is_given and not identical(array, initial):
+                self._own_outputs.append((array, initial))
 
     def unchanged(self, inputs: Inputs) -> Inputs:
         """`inputs`, with copies made before any call in place of what the function gets."""
@@ -270,7 +278,7 @@ def _as_passed(value: Any) -> Any:
     return copied(value, spare) if spare else value
 
 
-def _own(values: Any) -> Any:
+def _unshared(values: Any) -> Any:
     """What can be written into an argument without the two sharing any part."""
     return values if is_array(values) else copy.deepcopy(values)
 
@@ -329,9 +337,12 @@ def answers_of(reference: Callable[..., Any], inputs: Inputs, parameters: Inputs
     return {name: _downloaded(answer) for name, answer in answers.items()}
 
 
+def _is_data(value: Any) -> bool:
+    return is_array(value) or isinstance(value, list | bytearray)
+
+
 def _was_changed(value: Any, initial: Any) -> bool:
-    is_data = is_array(value) or isinstance(value, list | bytearray)
-    return is_data and fingerprint(on_host(value)) != fingerprint(on_host(initial))
+    return _is_data(value) and fingerprint(on_host(value)) != fingerprint(on_host(initial))
 
 
 def _downloaded(answer: Any) -> Any:

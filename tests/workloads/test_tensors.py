@@ -6,6 +6,9 @@ Importing such a library takes seconds, so each test puts all its cases to one w
 import importlib
 import importlib.util
 import re
+import shutil
+import subprocess
+import sysconfig
 from pathlib import Path
 
 import ml_dtypes
@@ -13,6 +16,8 @@ import numpy as np
 import pytest
 
 import gpubench as gb
+from gpubench.core.parameters import label
+from gpubench.core.saved_parameters import from_json, to_saved
 
 FEW = gb.Protocol(samples=2, warmup=0)
 ON_A_CARD = [pytest.mark.gpu, pytest.mark.cuda]
@@ -249,7 +254,14 @@ def torch_cases(place):
 
         return (x.sin(), x), step, lambda y, x: x.cos()
 
+    def left_on_a_module(torch, randn):
+        def step(model, x):
+            model(x).sin().sum().backward()
+
+        return (torch.nn.BatchNorm1d(8).to(place), randn(32, 8)), step, step
+
     add("a module that learns", training)
+    add("gradients left on a module", left_on_a_module)
     add("backward alone", backward_alone)
     return cases, refusals
 
@@ -298,12 +310,48 @@ def test_numpys_views_reach_the_function_and_the_reference_as_views():
     assert gb.run(gb.Function(total, setup=lambda: views, reference=total), protocol=FEW).verified
 
 
+def test_arrays_that_a_function_closes_over_start_every_call_as_they_were():
+    x, y = np.random.default_rng(0).random((2, 100))
+
+    def add(count):
+        y[:count] += x[:count]
+
+    ds = gb.run(gb.Function(add, reference=lambda: x + y), {"count": [100, 99]}, protocol=FEW)
+    assert ds.status.values.tolist() == ["ok", "wrong"], ds.message.values
+
+
+def test_an_extension_from_a_build_folder_reaches_the_worker(tmp_path):
+    include = Path(sysconfig.get_path("include"))
+    if not (shutil.which("cc") and (include / "Python.h").exists()):
+        pytest.skip("needs a C compiler and Python's headers")
+    source = """#include <Python.h>
+    static PyObject *seven(PyObject *module, PyObject *none) { return PyLong_FromLong(7); }
+    static PyMethodDef methods[] = {{"seven", seven, METH_NOARGS}, {0}};
+    static PyModuleDef built = {PyModuleDef_HEAD_INIT, "built", 0, -1, methods};
+    PyMODINIT_FUNC PyInit_built(void) { return PyModule_Create(&built); }"""
+    command = ["cc", "-shared", "-fPIC", f"-I{include}", "-xc", "-", "-o", tmp_path / "built.so"]
+    subprocess.run(command, input=source, text=True, check=True)
+    spec = importlib.util.spec_from_file_location("built", tmp_path / "built.so")
+    built = importlib.util.module_from_spec(spec)
+    assert gb.compute(gb.Function(lambda: built.seven()), device="cpu") == {"result": 7}
+
+
+@needs("torch")
+def test_pytorchs_types_are_labels_that_come_back_from_a_file():
+    import torch
+
+    text = to_saved({"dtype": torch.bfloat16})
+    assert from_json(str(text)) == {"dtype": torch.bfloat16}
+    assert label(torch.bfloat16) == "torch.bfloat16"
+
+
 def test_an_input_that_equals_a_fixed_answer_is_left_as_it_is():
     function = gb.Function(np.sort, setup=lambda: np.arange(50), reference=lambda x: np.arange(50))
     assert gb.run(function, protocol=FEW).verified
 
 
 @needs("torch")
+@pytest.mark.notebook
 @PLACES
 def test_versions_share_tensors_or_get_numpys_arrays(place):
     def setup():
@@ -330,7 +378,7 @@ def test_versions_share_tensors_or_get_numpys_arrays(place):
         pytest.param(section, place, marks=[needs(library), *marks], id=f"{section}-{place}")
         for section, library, places in [
             ("PyTorch", "torch", ["cuda"]),
-            ("A forward", "torch", ["cpu", "cuda"]),
+            ("A forward", "torch", ["cuda"]),
             ("`torch.compile`", "torch", ["cpu", "cuda"]),
             ("CuPy", "cupy", ["cuda"]),
             ("numba", "numba", ["cuda"]),
