@@ -149,10 +149,7 @@ class Checkout:
         names = []
         for name in sys.modules.keys() - self._foreign:
             attributes = getattr(sys.modules.get(name), "__dict__", {})
-            file, package = attributes.get("__file__"), name.partition(".")[0]
-            places = [
-                p for p in ([file] if file else _folders_of(attributes)) if isinstance(p, str)
-            ]
+            places, package = _places_of(attributes), name.partition(".")[0]
             if package in NEVER_REPLACED:
                 self._foreign.add(name)
             elif package in self._packages or any(
@@ -218,9 +215,11 @@ def library_folders() -> tuple[str, ...]:
     return tuple(dict.fromkeys(f"{each}{os.sep}" for each in spellings))
 
 
-def _folders_of(attributes: dict[str, Any]) -> list[Any]:
+def _places_of(attributes: dict[str, Any]) -> list[str]:
+    """A module's file, or the folders of a namespace package."""
     with contextlib.suppress(Exception):  # some modules make up any attribute
-        return list(attributes.get("__path__", ()))
+        file = attributes.get("__file__")
+        return list(map(os.fspath, [file] if file else attributes.get("__path__", ())))
     return []
 
 

@@ -158,7 +158,7 @@ class Requests:
         return inputs_identity(self._workload(token), task.config, task.protocol.seed)
 
     def builds(self, token: str, _: Task, tasks: list[Task]) -> Any:
-        return self._workloads[token].builds(self._context, tasks)
+        return self._workload(token).builds(self._context, tasks)
 
     def build(
         self, device: Device, build: Build | Callable[[], None]

@@ -207,7 +207,7 @@ def test_compare_can_fail_on_a_regression(command, saved):
 
 
 def test_a_slowdown_that_is_not_decided_has_a_status_of_its_own(command, saved, folder):
-    one = saved.isel(n=0, variant=0, sample=[0]).drop_dims("round", errors="ignore")
+    one = saved.isel(n=0, variant=0, sample=[0])
     unsure = one.assign(time_low=one.time / 2, time_high=one.time * 2)
     times = ("time", "time_low", "time_high", "time_samples")
     gb.save(unsure, folder / "a.nc")

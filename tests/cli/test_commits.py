@@ -222,6 +222,7 @@ SPIN = """
 """
 
 
+@pytest.mark.soak
 def test_a_long_range_is_bisected(repository):
     counts = [str(100 if number < 31 else 300_000) for number in range(50)]
     hashes = [repository.commit({"count": count}) for count in counts]
@@ -230,7 +231,7 @@ def test_a_long_range_is_bisected(repository):
         "bench.py:spin",
         commits="HEAD",
         threshold=3,
-        budget=2,
+        budget=0.2,
         bisect_above=2,
         share=["bench.py"],
         device="cpu",
