@@ -218,7 +218,7 @@ class StepSearch:
         for first, last in itertools.pairwise(positions):
             holds_a_step = any(start <= first and last <= end for start, end in changed)
             breaks = any((first in line) != (last in line) for line in times.values())
-            if last - first > 1 and (holds_a_step or breaks or not times):
+            if last - first > 1 and (holds_a_step or breaks or not self.trials):
                 # Under other labels, or a journal would serve the two ends from an earlier time.
                 self._search(_spread(first, last, LATER_SAMPLE + 2), f" {first}-{last}")
 

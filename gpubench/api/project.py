@@ -184,7 +184,8 @@ class Versions:
         if (repository := git.repository_of(file.parent)) is None:
             raise GpubenchError(f"{file} is in no git repository, so it has no commits to measure.")
         self.repository = repository
-        self._shared = [self._shared_path(each) for each in share]
+        listed = [share] if isinstance(share, str | os.PathLike) else share
+        self._shared = [self._shared_path(each) for each in listed]
         self._store, self._timeout = store, protocol.build_timeout
         self._checkouts: dict[str, Checkout] = {}
         self._trial: Worker | None = None

@@ -206,6 +206,13 @@ def test_compare_can_fail_on_a_regression(command, saved):
     assert "new wrong" in command("compare old.nc broken.nc --fail-on-regression", status=3).out
 
 
+def test_a_point_that_lost_its_reference_is_a_regression(command, saved, folder):
+    gb.save(saved.assign(verified=saved.verified & (saved.n == 256)), folder / "unchecked.nc")
+    printed = command("compare old.nc unchecked.nc --fail-on-regression", status=3).out
+    assert "2 no longer verified" in printed
+    command("compare unchecked.nc old.nc --fail-on-regression")
+
+
 def test_a_slowdown_that_is_not_decided_has_a_status_of_its_own(command, saved, folder):
     one = saved.isel(n=0, variant=0, sample=[0])
     unsure = one.assign(time_low=one.time / 2, time_high=one.time * 2)

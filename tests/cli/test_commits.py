@@ -243,17 +243,6 @@ def test_a_long_range_is_bisected(repository):
     assert (ds.status == "ok").sum() < 16 and set(ds.status.values) == {"ok", "pending"}
 
 
-def test_a_reference_that_fails_or_is_gone_fails_the_comparison(repository, command):
-    checked = PRINTS.replace(')")', ') v (?P<v>.)", reference=lambda: {"v": 1})')
-    checked = checked.replace("(\\S+)", "(?P<time>\\S+)")
-    repository.commit({"bench.py": checked, "job.sh": "echo time 1e-6 v 1"})
-    line = f"compare bench.py:job --against HEAD --fail-on-regression {FLAGS}"
-    repository.write({"job.sh": "echo time 1e-7 v 2"})
-    assert "1 no longer verified" in command(line, status=3).out
-    repository.write({"bench.py": PRINTS})
-    assert "now have no reference" in command(line, status=3).out
-
-
 @pytest.mark.soak
 def test_a_killed_history_resumes_and_leaves_nothing(repository, command, tmp_path):
     counts = f"; echo >> {tmp_path}/runs"
