@@ -7,6 +7,7 @@ winners           sets gpubench's winners beside the best of all, by PyTorch's p
 import argparse
 import itertools
 import os
+import random
 import resource
 import statistics
 import subprocess
@@ -27,7 +28,7 @@ CONFIGS = [
         [32, 64, 128], [32, 64, 128, 256], [32, 64, 128], [4, 8], [2, 3, 4]
     )
 ]
-LEADERS, TURNS = 8, 15
+LEADERS, TURNS, SUSTAINED = 8, 15, 250
 
 
 @triton.jit
@@ -73,7 +74,9 @@ def matrices(n):
 def by_gpubench(sizes):
     function = gb.Function(matmul, setup=matrices, reference=torch.matmul)
     ds = gb.tune(function, {"n": sizes}, strategy="full", device="cuda")
-    print(ds.gb.table().value_counts(["status", "verified"]).to_string())
+    table = ds.gb.table()
+    print(table.value_counts(["status", "verified"]).to_string())
+    print(table[table.finalist].loc[:, "n":"time_high"].to_string(index=False))
     return ds.gb.triton_configs()
 
 
@@ -108,21 +111,27 @@ def search(tuner, n):
         print(f"  {time.perf_counter() - started:.1f} s from the process's start to its exit")
 
 
-def profiled(configs, n, turns, launches):
-    """The median seconds of each, over turns in which all are launched a few times running."""
-    a, b = matrices(n)
-    c, order = (
-        torch.empty_like(a),
-        [c for _ in range(turns) for c in configs for _ in range(launches)],
-    )
+def profiled(configs, n, turns, launches, rest):
+    """The median seconds of each, over turns in which all are launched some times running.
+
+    rest: how long the card is idle after each such run, as a multiple of the run's length.
+    """
+    (a, b), rng = matrices(n), random.Random(0)
+    c = torch.empty_like(a)
+    order = [config for _ in range(turns) for config in rng.sample(configs, len(configs))]
     with profile(activities=[ProfilerActivity.CUDA]) as profiler:
         for config in order:
-            matmul_kernel[grid](a, b, c, n, **config.all_kwargs())
-        torch.cuda.synchronize()
+            started = time.perf_counter()
+            for _ in range(launches):
+                matmul_kernel[grid](a, b, c, n, **config.all_kwargs())
+            torch.cuda.synchronize()
+            time.sleep(rest * (time.perf_counter() - started))
     events = [event for event in profiler.events() if event.name == "matmul_kernel"]
+    events.sort(key=lambda event: event.time_range.start)
+    assert len(events) == len(order) * launches
     times = {config: [] for config in configs}
-    for config, event in zip(order, sorted(events, key=lambda e: e.time_range.start), strict=True):
-        times[config].append(event.device_time * 1e-6)
+    for number, event in enumerate(events):
+        times[order[number // launches]].append(event.device_time * 1e-6)
     return {config: statistics.median(each) for config, each in times.items()}
 
 
@@ -136,16 +145,23 @@ def fits(config):
 
 
 def winners(sizes):
+    """A long product soon meets the card's power limit, so it is ranked with rests and without."""
     found, usable = by_gpubench(sizes), list(filter(fits, CONFIGS))
     for n, winner in found.items():
-        launches = 20 if n <= 2048 else 3
-        rough = profiled(usable, n, 1, launches)
+        is_long = n > 2048
+        launches, rest = (2, 2) if is_long else (20, 0)
+        rough = profiled(usable, n, 1, launches, rest)
         leaders = list(dict.fromkeys([winner, *sorted(rough, key=rough.get)[:LEADERS]]))
-        times = profiled(leaders, n, TURNS, launches)
-        best = min(times, key=times.get)
-        print(f"n={n}: the winner takes {times[winner] / times[best] - 1:.2%} longer than the best")
-        for config in sorted(times, key=times.get):
-            print(f"  {times[config] * 1e6:9.2f} us  {config}{'  WINNER' * (config == winner)}")
+        report(f"n={n}", profiled(leaders, n, TURNS, launches, 2 * rest), winner)
+        if is_long:
+            report(f"n={n}, with no rest", profiled(leaders, n, 2, SUSTAINED, 0), winner)
+
+
+def report(title, times, winner):
+    excess = times[winner] / min(times.values()) - 1
+    print(f"{title}: the winner takes {excess:.2%} longer than the best")
+    for config in sorted(times, key=times.get):
+        print(f"  {times[config] * 1e6:9.2f} us  {config}{'  WINNER' * (config == winner)}")
 
 
 if __name__ == "__main__":
