@@ -20,7 +20,8 @@ def main(place: str = "cpu") -> None:
     a, b = torch.randn(2, side, side, device=place, dtype=torch.bfloat16).unbind()
     names = {"np": np, "torch": torch, "a": a, "b": b, "x": np.random.default_rng(0).random(10**6)}
     names["small"] = torch.randn(256, 256, device=place)
-    for code in ("small.softmax(-1)", "torch.matmul(a, b)", "a.mul_(2)", "np.sort(x)"):
+    names["large"] = torch.randn(2 * side, 2 * side, device=place)
+    for code in ("small.softmax(-1)", "torch.matmul(a, b)", "large.sum()", "np.sort(x)"):
         seconds = []
         for _ in range(1 + WARM_CALLS):
             started = time.perf_counter()

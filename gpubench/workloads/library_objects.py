@@ -4,6 +4,7 @@ import functools
 import importlib.machinery
 import importlib.util
 import operator
+import pkgutil
 import sys
 import types
 from typing import Any
@@ -17,14 +18,27 @@ from gpubench.core.fingerprint import INSTALLED
 def reduced(part: Any) -> tuple[Any, ...] | None:
     """As `__reduce__` gives it; None for what needs no help."""
     if isinstance(part, types.ModuleType):
-        return _reduced_extension(part)
+        # cloudpickle knows only plain modules, and `torch.backends` is of a class of its own.
+        is_special = type(part) is not types.ModuleType and sys.modules.get(part.__name__) is part
+        return (
+            (importlib.import_module, (part.__name__,)) if is_special else _reduced_extension(part)
+        )
     if is_tensor(part) and is_immutable(part) and sys.modules["jax"].config.jax_enable_x64:
         return _with_64_bits, (np.asarray(part),)
     if type(part).__name__ == "Stream":
         return _reduced_stream(part)
-    if "torch._dynamo" in sys.modules:
-        return _reduced_by_dynamo(part, sys.modules["torch"])
-    return None
+    if (torch := sys.modules.get("torch")) is None:
+        return None
+    if isinstance(part, torch._ops.OpOverloadPacket | torch._ops.OpOverload):
+        return pkgutil.resolve_name, (f"torch:ops.{part}",)
+    # Such as SDPBackend, which is not to be found under its qualified name.
+    if isinstance(part, type) and str(part.__module__).startswith("torch."):
+        is_there = vars(sys.modules.get(part.__module__, torch)).get(part.__name__) is part
+        is_renamed = is_there and part.__name__ != part.__qualname__
+        return (
+            (pkgutil.resolve_name, (f"{part.__module__}:{part.__name__}",)) if is_renamed else None
+        )
+    return _reduced_by_dynamo(part, torch) if "torch._dynamo" in sys.modules else None
 
 
 def _with_64_bits(values: np.ndarray) -> Any:

@@ -281,8 +281,11 @@ def test_a_search_uses_tensors_that_were_made_and_tried_here(place):
 
     x = torch.randn(64, 96, device=place).bfloat16()[:, 1::2]
     y = x.exp()
+    backend = importlib.import_module("torch.nn.attention").SDPBackend
+    refused_by_cloudpickle = torch.backends, torch.ops.aten.mm.default, backend, backend.MATH
 
     def closed_over(rows):
+        assert None not in refused_by_cloudpickle
         assert x.stride() == (96, 2) and x.data_ptr() % 16 == 2
         torch.exp(x[:rows], out=y[:rows])
         return y
