@@ -79,6 +79,7 @@ class _Seen:
     got: the parameters that some kernel was launched with.
     constants: those of them that a Config would hold.
     lacking: what an autotuned kernel would have needed, to have its configuration set.
+    was_changed: whether any launch was given something here.
     """
 
     launched: list[Any] = field(default_factory=list)
@@ -87,6 +88,7 @@ class _Seen:
     constants: set[str] = field(default_factory=set)
     lacking: str = ""
     is_first_reset: bool = False
+    was_changed: bool = False
 
 
 class _Enough(BaseException):
@@ -115,6 +117,7 @@ class Launches:
         self._is_within = False  # an autotuned kernel, which has settled the parameters
         self._pinned: Collection[str] | None = ()  # what that set; None if Triton chose
         self._phase = Phase.SOLVE
+        self._is_needed = True  # until a call is seen to launch the right thing by itself
         self._builds: list[TritonBuild] | None = None
         self._errors: list[tuple[Exception, Any, bool]] = []
         self.compiling = 0.0
@@ -132,7 +135,7 @@ class Launches:
 
     def _call(self, call: Callable[[], Any]) -> Any:
         global _active
-        _active = self
+        _active = self if self._is_needed else None
         try:
             result = call()
         except Exception as error:
@@ -150,7 +153,8 @@ class Launches:
         """
         use, imposed = self._use, self._use.imposed
         while True:
-            self._seen, self._is_watching, self._errors = _Seen(), True, []
+            self._seen, self._errors = _Seen(), []
+            self._is_watching = self._is_needed = True
             had_triton = "triton" in sys.modules
             try:
                 result = step()
@@ -168,6 +172,7 @@ class Launches:
             is_unseen = not had_triton and "triton" in sys.modules
             if not (is_unseen or self._impose() or self._seen.is_first_reset):
                 self._refuse_unused()
+                self._is_needed = self._seen.was_changed
                 return result
 
     def _impose(self) -> bool:
@@ -230,7 +235,7 @@ class Launches:
         _, config = self._configs[id(kernel)]
         if config is None:
             return self._left_to_triton(run, kernel, args, kwargs)
-        chosen = config.all_kwargs()
+        chosen, self._seen.was_changed = config.all_kwargs(), True
         kwargs = {name: value for name, value in kwargs.items() if name not in chosen}
         by_position = dict(zip(kernel.arg_names, args, strict=False))
         if self._is_watching:
@@ -325,9 +330,11 @@ class Launches:
         """The parameters for those of a kernel's arguments that its launch leaves out."""
         left_out = (n for n in kernel.arg_names[len(args) :] if n not in kwargs)
         names = [name for name in left_out if name in self._values]
-        arguments = arguments_of(triton_objects.jitted(kernel).fn) if names else ()
-        needed = {each.name for each in arguments if each.default is each.empty}
-        return {n: self._values[n] for n in names if n in needed | self._imposed_on(kernel)}
+        if not names:
+            return {}
+        self._seen.was_changed = True
+        wanted = _required(triton_objects.jitted(kernel).fn) | self._imposed_on(kernel)
+        return {name: self._values[name] for name in names if name in wanted}
 
     def _imposed_on(self, kernel: Any) -> set[str]:
         own = triton_objects.jitted(kernel).__name__
@@ -335,6 +342,7 @@ class Launches:
 
     def _completed(self, kernel: Any, args: Arguments, kwargs: Keywords) -> Keywords:
         options = {name: self._values[name] for name in self._imposed_on(kernel) & OPTIONS.keys()}
+        self._seen.was_changed |= bool(options)
         pre_hook = options.pop("pre_hook", None)
         kwargs = kwargs | self._constants_for(kernel, args, kwargs) | options
         if pre_hook:
@@ -383,6 +391,11 @@ class Launches:
         finally:
             self._link.enter(before)
             self._phase = before
+
+
+@functools.lru_cache(triton_builds.KEPT_KERNELS)
+def _required(function: Any) -> frozenset[str]:
+    return frozenset(each.name for each in arguments_of(function) if each.default is each.empty)
 
 
 def _has(named: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
