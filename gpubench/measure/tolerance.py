@@ -28,7 +28,9 @@ class Precision(NamedTuple):
 
 
 def precision_of(dtype: np.dtype) -> Precision | None:
-    """None for a type that is no float."""
+    """None for a type that is no float, or holds only powers of two, as the scales of MXFP8 do."""
+    if dtype == ml_dtypes.float8_e8m0fnu:
+        return None
     is_narrow_float = dtype.type.__module__ == "ml_dtypes" and "int" not in dtype.name
     if not (is_narrow_float or dtype.kind in "fc"):
         return None

@@ -14,6 +14,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from support import PointError, verify
 
 import gpubench as gb
 from gpubench.core.parameters import label
@@ -346,6 +347,13 @@ def test_pytorchs_types_are_labels_that_come_back_from_a_file():
     text = to_saved({"dtype": torch.bfloat16})
     assert from_json(str(text)) == {"dtype": torch.bfloat16}
     assert label(torch.bfloat16) == "torch.bfloat16"
+
+
+def test_scales_that_are_powers_of_two_must_be_equal():
+    scales = np.array([1, 2, 4], ml_dtypes.float8_e8m0fnu)
+    assert verify({"scales": scales}, {"scales": [1.0, 2.0, 4.0]}) == "full"
+    with pytest.raises(PointError, match="1 of 3 elements differ"):
+        verify({"scales": scales}, {"scales": scales[[0, 1, 1]]})
 
 
 def test_an_input_that_equals_a_fixed_answer_is_left_as_it_is():
