@@ -400,6 +400,11 @@ def test_versions_share_tensors_or_get_numpys_arrays(place):
     ],
 )
 def test_the_manuals_examples_are_verified(section, place):
+    if section == "numba":
+        try:
+            importlib.import_module("numba.cuda.np.arrayobj")
+        except AttributeError as error:
+            pytest.skip(f"this numba-cuda needs an older numpy: {error}")
     page = (Path(__file__).parents[2] / "docs/tensors.md").read_text()
     example = re.search(rf"## {section}.*?```python\n(.*?)```", page, re.DOTALL)[1]
     if place == "cpu":  # where PyTorch's own compiler would take half a minute
