@@ -276,6 +276,7 @@ def test_pytorchs_types_strides_and_gradients(place):
 
 @needs("torch")
 @PLACES
+@pytest.mark.notebook
 def test_a_search_uses_tensors_that_were_made_and_tried_here(place):
     """`y` holds the right answer already, so a configuration that skips rows must not find it."""
     import torch
