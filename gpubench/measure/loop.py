@@ -23,6 +23,8 @@ FEWEST_SAMPLES = 3
 MAX_SAMPLES = 2000
 # A burst that is over in a millisecond says nothing about drift.
 MIN_SHARE_OF_BUDGET = 0.1
+# Rounds leave the rest of the budget for making new buffers and checking them.
+SAMPLING_SHARE = 0.6
 # Later rounds find the device awake, and share this much of a warm-up to fill its caches again.
 LATER_WARMUP = 0.5
 CALIBRATIONS = 9
@@ -113,7 +115,8 @@ class StoppingRule:
         self, protocol: Protocol, cutoff: float = math.inf, visit: Visit | None = None
     ) -> None:
         visit = visit or Visit()
-        self._noise, self._cutoff, self._share = protocol.noise, cutoff, 1 / visit.planned
+        self._noise, self._cutoff = protocol.noise, cutoff
+        self._share = SAMPLING_SHARE / visit.planned if visit.planned > 1 else 1
         self._budget, self._fixed = self._share * protocol.budget, visit.samples
         if protocol.samples:
             self._fixed = len(range(visit.number, protocol.samples, visit.planned)) or visit.samples
