@@ -45,8 +45,7 @@ def kernel(kind, work=1):
     steps = round(work * STEPS[kind])
 
     def reference(x):
-        values, places = np.unique(x, return_inverse=True)
-        return [scrambled(values, steps)[places]]
+        return [scrambled(numbers(PERIOD), steps)[x]]
 
     return gb.Kernel(
         f"#define STEPS {steps}\n{SOURCE}",

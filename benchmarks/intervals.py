@@ -21,7 +21,7 @@ import gpubench as gb
 
 APPLICATIONS = {
     "cpu": ["gemm", "fft", "csr", "srad", "lud", "nw", "kmeans"],
-    "gpu": ["gemm", "lud", "nw", "swat", "hmm", "gem", "kmeans"],
+    "gpu": ["gemm", "lud", "nw", "swat", "nqueens", "tdm", "bfs"],
 }
 MORE_WORK = {"cpu": 1.25, "gpu": 1.05}
 LONG_KERNEL = 1e-4
@@ -42,9 +42,9 @@ def record(folder, device, size):
         "applications, a run each": gb.combine([run(app, preset) for app in apps]),
     }
     for make in (kernel, function) if kind == "cpu" else (kernel,):
-        for label, work in (("", 1), (" with more work", MORE_WORK[kind])):
+        for label, work in (("", 1), (", with more work", MORE_WORK[kind])):
             runs = [run(make(kind, work), {"n": n}) for n in SIZES[kind]]
-            results[f"a {make.__name__}{label}, a run a size"] = gb.combine(runs)
+            results[f"a {make.__name__}, a run a size{label}"] = gb.combine(runs)
     for title, ds in results.items():
         gb.save(ds, Path(folder, f"{title}.nc"))
 
@@ -80,7 +80,7 @@ def report(folders):
     print(f"{runs[titles[0]][0].device.item()}, {len(folders)} processes")
     print(f"{'':28} points   holds  half-width  false alarm    same  more work is slower")
     for title in (title for title in titles if "more work" not in title):
-        describe(title, runs[title], runs.get(title.replace(",", " with more work,")))
+        describe(title, runs[title], runs.get(f"{title}, with more work"))
 
 
 def main():

@@ -69,8 +69,9 @@ def compare(
     if isinstance(on, Mapping | Space) and params is None:  # in the place where `gb.run` has it
         on, params = None, on
     versions = {"old": old, "new": new}
-    request = read_request(versions, params, device, inputs, executor=executor_for(executor))
-    turns = Turns(request, checked_protocol(protocol), float(threshold), float(budget))
+    protocol, executor = checked_protocol(protocol), executor_for(executor)
+    request = read_request(versions, params, device, inputs, executor=executor, protocol=protocol)
+    turns = Turns(request, protocol, float(threshold), float(budget))
     ds = launch(turns, request, store, progress).result()
     old, new = (select(ds, {"variant": label}) for label in versions)
     return _compared(old, new, on, float(threshold), turns.pairs)

@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import ml_dtypes  # noqa: F401  gives numpy the names of bfloat16 and the 8-bit floats
 import numpy as np
 
 from gpubench.core.errors import GpubenchError
@@ -148,9 +147,10 @@ class Torch(Strided):
     @functools.cache
     def _dtype(theirs: Any) -> np.dtype:
         """Bare bits for a type that numpy has no name for, such as two 4-bit floats in a byte."""
-        with contextlib.suppress(TypeError):
-            return np.dtype(str(theirs).removeprefix("torch."))
-        return np.dtype(f"u{theirs.itemsize}")
+        name = str(theirs).removeprefix("torch.")
+        if name not in np.sctypeDict:
+            import ml_dtypes  # noqa: F401  teaches numpy the narrow floats, but takes 0.7 s
+        return np.dtype(name if name in np.sctypeDict else f"u{theirs.itemsize}")
 
     @staticmethod
     def _is_strided(array: Any) -> bool:

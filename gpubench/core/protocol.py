@@ -87,14 +87,6 @@ class Protocol:
                 f"samples={self.samples} is over the limit of {MAX_FIXED_SAMPLES:,}. Ask for fewer."
             )
 
-    @property
-    def planned_rounds(self) -> int:
-        """How many rounds share the budget, or the fixed number of samples."""
-        if self.rounds:
-            return min(self.rounds, self.samples or self.rounds)
-        count = min(USUAL_ROUNDS, self.samples // 2) if self.samples else USUAL_ROUNDS
-        return count if count >= FEWEST_ROUNDS else 1
-
     def to_json(self) -> str:
         """The text that results hold as `protocol`."""
         return json.dumps(asdict(self))
@@ -120,6 +112,15 @@ class Protocol:
             bound = "0 or more" if zero_allowed else "above 0"
             raise GpubenchError(f"{name}={value!r} cannot be used: give {wanted}, {bound}.")
         object.__setattr__(self, name, kind(value))
+
+
+def planned_rounds(protocol: Protocol) -> int:
+    """How many rounds share the budget, or the fixed number of samples."""
+    rounds, samples = protocol.rounds, protocol.samples
+    if rounds:
+        return min(rounds, samples or rounds)
+    count = min(USUAL_ROUNDS, samples // 2) if samples else USUAL_ROUNDS
+    return count if count >= FEWEST_ROUNDS else 1
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ import xarray as xr
 from gpubench.core.errors import GpubenchError, Status
 from gpubench.core.metric import Metric
 from gpubench.core.parameters import NOT_APPLICABLE
-from gpubench.core.protocol import Protocol
+from gpubench.core.protocol import Protocol, planned_rounds
 from gpubench.core.record import Record, Round
 from gpubench.core.rounds import pooled
 from gpubench.core.units import over_limit
@@ -62,7 +62,7 @@ class Sweep:
         self.total = sum(point.objection is None for point in self._points)
         self._passes = by_probe(metrics)
         self._rounds: dict[int, list[Record]] = {}  # of the points that are to have more
-        self._planned = protocol.planned_rounds
+        self._planned = planned_rounds(protocol)
         self._batches = itertools.count(1)
         self._rng = random.Random(0)
         self._timed = self._probed = 0

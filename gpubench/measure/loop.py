@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from gpubench.core.errors import PointError, Status
-from gpubench.core.protocol import FEWEST_ROUNDS, Protocol
+from gpubench.core.protocol import FEWEST_ROUNDS, Protocol, planned_rounds
 from gpubench.core.record import BATCHES, WITHIN_RUN, Record, Round, estimate
 from gpubench.measure.runner import Runner, Task, Timing, Visit
 from gpubench.measure.spot_checks import SpotChecks
@@ -93,7 +93,7 @@ def _is_long(seconds: float, protocol: Protocol) -> bool:
 
 def wants_another_round(rounds: Sequence[Round], protocol: Protocol) -> bool:
     """Unless their number or that of the samples is fixed, slow solves get fewer rounds."""
-    if len(rounds) >= protocol.planned_rounds:
+    if len(rounds) >= planned_rounds(protocol):
         return False
     if protocol.rounds or protocol.samples:
         return True

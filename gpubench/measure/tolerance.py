@@ -1,8 +1,8 @@
 """The default tolerance: how precise each type of float is, and which of them counts."""
 
+import sys
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 # Elements handled at a time, which bounds the temporaries.
@@ -29,12 +29,13 @@ class Precision(NamedTuple):
 
 def precision_of(dtype: np.dtype) -> Precision | None:
     """None for a type that is no float, or holds only powers of two, as the scales of MXFP8 do."""
-    if dtype == ml_dtypes.float8_e8m0fnu:
+    if dtype.name == "float8_e8m0fnu":
         return None
     is_narrow_float = dtype.type.__module__ == "ml_dtypes" and "int" not in dtype.name
     if not (is_narrow_float or dtype.kind in "fc"):
         return None
-    limits: Any = ml_dtypes.finfo(dtype) if is_narrow_float else np.finfo(dtype)
+    # It is slow to import, and has been imported if one of its types is here.
+    limits = (sys.modules["ml_dtypes"] if is_narrow_float else np).finfo(dtype)
     eps, tiny = float(limits.eps), float(limits.tiny)
     # Devices may flush subnormals to zero, except in types of a short range, such as float16.
     return Precision(eps, tiny if tiny < 1e-30 else tiny * max(eps, 2.0**-7))

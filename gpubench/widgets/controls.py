@@ -9,6 +9,7 @@ import ipywidgets as w
 import numpy as np
 
 from gpubench.api.catalogue import Devices, devices
+from gpubench.backends.base import backend_named
 from gpubench.core.device import Device
 from gpubench.core.errors import GpubenchError, unknown
 from gpubench.core.parameters import Parameter
@@ -163,9 +164,10 @@ class DevicePicker(Choices):
     """A box for each device. One that cannot run kernels is greyed, with the reason folded away.
 
     A cluster has a box for each model, and under them the hosts that had it at the time.
+    The best is ticked: with `native`, under its vendor's own API, as for bundled applications.
     """
 
-    def __init__(self, on_change: Callable[[], None], executor: Any = None) -> None:
+    def __init__(self, on_change: Callable[[], None], executor: Any, *, native: bool) -> None:
         super().__init__(on_change, stacked=True, folded=True)
         try:
             self._devices = devices(executor=executor)
@@ -174,7 +176,8 @@ class DevicePicker(Choices):
                 raise
             self._devices = Devices([], str(error))
         hints = {d.name: f"{d.id}: {d.kind}, {d.driver}" for d in self._devices}
-        self.offer(hints, chosen=list(hints)[:1])
+        best = [d for d in self._devices if native and _is_native_form(d, self._devices[0])]
+        self.offer(hints, chosen=[device.name for device in (*best, *self._devices)][:1])
         self.disable({d.name: d.problem for d in self._devices if d.problem})
         if advice := self._devices.advice.partition("\n")[0]:
             self._notes.value = block(advice, "error") + self._notes.value
@@ -186,6 +189,11 @@ class DevicePicker(Choices):
     @property
     def chosen_devices(self) -> list[Device]:
         return [device for device in self._devices if device.name in self.chosen]
+
+
+def _is_native_form(device: Device, of: Device) -> bool:
+    is_same_card = device.kind == "gpu" and device.physical == of.physical
+    return is_same_card and not device.problem and backend_named(device.backend).is_native
 
 
 def _hosts_line(device: ClusterDevice) -> str:

@@ -250,7 +250,8 @@ class JobWidget(w.VBox):
         self._first = next(iter(self._offers)) if apps else first
         self._latest: Call | None = None
         self._is_ready = False  # while the form is being rebuilt, its edits are ignored
-        self._devices = DevicePicker(self._changed, executor)
+        are_bundled = all(offer.bundled for offer in self._offers.values())
+        self._devices = DevicePicker(self._changed, executor, native=are_bundled)
         self._sizes, self._variants = Choices(self._changed), Choices(self._variants_changed)
         self._about, self._code = w.HTML(), w.HTML()
         super().__init__()

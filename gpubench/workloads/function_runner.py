@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from gpubench.backends.base import Resources
 from gpubench.backends.cuda import card_in_use
-from gpubench.core.arrays import is_on_gpu, on_host
+from gpubench.core.arrays import copied, is_array, is_on_gpu, on_host, write
 from gpubench.core.device import Device
 from gpubench.core.errors import PointError, Status, blamed_on
 from gpubench.core.parameters import arguments_of
@@ -68,10 +68,18 @@ class FunctionProblem(Problem):
             self.arguments = Arguments(self.inputs, cast("Function", workload).fn, clear)
 
     def _clear_old_answers(self, arrays: list[Any]) -> list[tuple[Any, Any]]:
-        if self._reference_inputs is not self.inputs:  # nothing shows which of them it reads
-            return []
-        answers = values_of(self._reference)
-        return old_answers.clear(arrays, answers, lambda: values_of(self._compute_reference()))
+        shared = self._workload.shared
+        if shared and shared.with_reference and shared.convert:
+            return []  # nothing shows which of them the reference reads
+        return old_answers.clear(arrays, values_of(self._reference), self._answers_now)
+
+    def _answers_now(self) -> Mapping[str, Any]:
+        """The reference's, for the arguments as they now are, though they be another's copies."""
+        inputs = dict(self._reference_inputs)
+        for (name, theirs), ours in zip(list(inputs.items()), self.inputs.values(), strict=False):
+            if ours is not theirs and is_array(ours):
+                inputs[name] = write(copied(theirs), on_host(ours))
+        return values_of(self._reference_owner.expected(self._parameters, inputs))
 
     def _unchanged_inputs(self) -> Inputs:
         return self.arguments.unchanged(self.inputs)

@@ -37,6 +37,12 @@ def test_only_what_is_known_to_be_right_goes_to_the_native_back_end(device):
     assert backend_for(saxpy(), device) == "portable"
 
 
+def test_a_widget_ticks_the_native_back_end_unless_it_offers_the_users_own_code():
+    widgets = gb.Explorer(), gb.Explorer([saxpy()])
+    ticked = [device.backend for each in widgets for device in each._devices.chosen_devices]
+    assert ticked == ["pretend", "portable"]
+
+
 def test_a_back_end_or_a_name_that_is_asked_for_is_used():
     assert [backend_for("stream", each) for each in ("portable", "Ace")] == ["portable"] * 2
     assert backend_for(saxpy(), "pretend") == "pretend"

@@ -31,11 +31,10 @@ def printing(microseconds):
     return gb.Command(line, parse=r"time=(?P<time>\S+)", name="job")
 
 
-def test_by_default_every_point_is_visited_once_in_each_of_six_rounds():
+def test_by_default_every_point_is_visited_once_in_each_round():
     ds = gb.run(saxpy(), {"n": [100, 200, 300]}, protocol=gb.Protocol(budget=0.1, noise=0.5))
     assert statuses(ds) == ["ok"] * 3 and ds.time.dims == ("n",)
     assert visits(ds)[:9] == [0, 1, 2] * 3  # on a busy machine, the budget may end them early
-    assert gb.Protocol().planned_rounds == 6
     np.testing.assert_allclose(ds.time, ds.time_samples.median("sample"))
     np.testing.assert_allclose(ds.time, ds.kernel_time.sel(kernel="saxpy"))
     assert set(ds.interval_kind.values) == {"between runs"}

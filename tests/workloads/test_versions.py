@@ -217,3 +217,16 @@ def test_repeated_versions_still_borrow_and_take_the_device_that_suits_them(requ
     with pytest.warns(gb.GpubenchWarning, match=f"so its points run on {re.escape(cpu)}"):
         new = gb.rerun(old.assign_coords(device=("variant", ["One", "Other"])), versions)
     assert new.verified.all() and (new.device == cpu).all()
+
+
+def test_a_shared_output_that_holds_the_answer_already_hides_nothing():
+    x = np.arange(1.0, 1001.0)
+    out = 2 * x
+
+    def filling(count):
+        return lambda x, out: np.copyto(out[:count], 2 * x[:count])
+
+    first = gb.Function(filling(None), setup=lambda: (x, out), reference=lambda x, out: 2 * x)
+    versions = {"first": first, "all": gb.Function(filling(None)), "part": gb.Function(filling(9))}
+    ds = gb.run(versions, device="cpu", protocol=QUICK)
+    assert ds.status.values.tolist() == ["ok", "ok", "wrong"]
