@@ -98,8 +98,8 @@ def test_a_kernel_that_is_wrong_or_writes_nothing_in_every_fifth_solve_is_caught
 
 
 @pytest.mark.cuda
-def test_a_graph_replay_hides_no_error_of_the_host_code_or_of_its_earlier_solves():
-    app = Doubling(lambda solve: 0.0 if solve == 9 else 2.0)
+def test_on_cuda_an_error_in_every_fifth_solve_is_caught_in_host_code_or_in_a_kernel():
+    app = Doubling(lambda solve: 0.0 if solve % 5 == 3 else 2.0)
     assert gb.run(app, device="cuda").status == "wrong"
     source = """extern "C" __global__ void k(int *y) {
         static __device__ int launches;
@@ -344,7 +344,8 @@ def test_what_a_gpu_librarys_pool_holds_of_an_earlier_answer_does_not_pass(libra
     ds = gb.run(function, {"count": [4096, 4000]}, device="cuda", protocol=BRIEF)
     assert statuses(ds) == ["ok", "wrong"], ds.message.values
     kept = gb.Function(kept_by(len, lambda x: 2 * x), setup=setup, reference=lambda x: 2 * x)
-    assert "same answer as before" in gb.run(kept, device="cuda", protocol=BRIEF).message.item()
+    ds = gb.run(kept, device="cuda", protocol=BRIEF)
+    assert ds.status == "invalid" and "gave the card no work" in ds.message.item()
 
 
 @pytest.mark.parametrize(
