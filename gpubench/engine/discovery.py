@@ -13,7 +13,7 @@ from typing import Any
 from gpubench.backends.base import Backend, all_backends, backend_named
 from gpubench.backends.host import bare_cpu
 from gpubench.backends.opencl import pocl
-from gpubench.core.cores import core_count, cpu_label
+from gpubench.core.cores import cpu_label
 from gpubench.core.device import HOST, Device
 from gpubench.core.errors import (
     GpubenchError,
@@ -46,7 +46,7 @@ class NoDevice(GpubenchError):
 def find_devices() -> tuple[Device, ...]:
     """All that the drivers list, best first, whether or not they work."""
     names = tuple(backend.name for backend in all_backends())
-    return _devices_under(names, driver_settings(), core_count(), pocl.is_installed())
+    return _devices_under(names, driver_settings(), cpu_label(""), pocl.is_installed())
 
 
 @functools.cache

@@ -40,7 +40,7 @@ def test_only_data_beyond_the_caches_is_held_to_the_memorys_rate(moved, footprin
 def test_no_recorded_point_is_above_its_ceiling(name):
     ds = gb.recorded(name)
     rows = ds.gb.table(["time", *COUNTS]).query("status == 'ok'")
-    kind = "gpu" if name.startswith("h100") else "cpu"
+    kind = "gpu" if name.startswith(("h100", "h200")) else "cpu"
     # A CPU is taken to have one core, which is the strictest.
     for each in (device(rows.device.iloc[0], kind, 1), device("unknown", kind, 132)):
         for row in rows.to_dict("records"):
