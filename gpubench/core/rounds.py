@@ -38,7 +38,7 @@ def pooled(records: Sequence[Record], protocol: Protocol, *, for_ranking: bool =
     if for_ranking or len(rounds) < FEWEST_ROUNDS:
         time, kind = estimate(samples.tolist()), WITHIN_RUN
     else:
-        time, kind = _between_runs(np.median(samples).item(), rounds, first), BETWEEN_RUNS
+        time, kind = _between_runs(np.median(samples).item(), rounds, last), BETWEEN_RUNS
     weighted = [record for record in records for _ in record.rounds]
     with_transfers = [record for record in weighted if not math.isnan(record.upload_time)]
     with_transfers = with_transfers or weighted  # a function or a program has none
@@ -50,6 +50,7 @@ def pooled(records: Sequence[Record], protocol: Protocol, *, for_ranking: bool =
         rounds=rounds,
         time=time,
         interval_kind=kind,
+        process_bias=last.process_bias,
         converged=time.noise() <= protocol.noise,
         span_time=_containing(time, [(each.span_time, each.time) for each in weighted]),
         wall_time=_containing(time, [(each.wall_time, each.time) for each in with_transfers]),
@@ -59,7 +60,7 @@ def pooled(records: Sequence[Record], protocol: Protocol, *, for_ranking: bool =
     )
 
 
-def _between_runs(median: float, rounds: Sequence[Round], first: Record) -> Estimate:
+def _between_runs(median: float, rounds: Sequence[Round], last: Record) -> Estimate:
     """Where the median of many runs lies, as far as the rounds of one can show.
 
     The machine may have been busy for the whole run, so the interval reaches down to the fastest
@@ -67,7 +68,7 @@ def _between_runs(median: float, rounds: Sequence[Round], first: Record) -> Esti
     """
     _, low, high = around(median, [each.median for each in rounds])
     fastest = [each.fastest for each in rounds]
-    least = max(LEAST_HALF_WIDTH, first.process_bias)
+    least = max(LEAST_HALF_WIDTH, last.process_bias)
     lost = median / statistics.median(fastest)
     return Estimate(
         median,

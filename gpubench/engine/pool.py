@@ -110,6 +110,7 @@ class Worker:
 
     device: the one that it measures or compiles for, once it has one.
     loaded: the tokens of the workloads that it has been sent.
+    generation: which it is of the workers that a workload has had, one after another.
     """
 
     def __init__(
@@ -118,6 +119,7 @@ class Worker:
         require_posix()
         self.settings, self.device, self.inherited = settings, device, inherited(settings)
         self.loaded: set[str] = set()
+        self.generation = 1
         # A user's function or program may start processes that leave the group.
         self._mark = uuid.uuid4().hex if settings.workload else ""
         self._pipe, theirs = Pipe()

@@ -6,6 +6,7 @@ A supervisor runs on the device's own host, in the user's process or in a Dask w
 import contextlib
 import dataclasses
 import functools
+import math
 import sys
 import threading
 import typing
@@ -170,6 +171,12 @@ class Supervisor:
                 self._end_batch()
                 self._batch = task.visit.batch
             worker = self._worker_for(point, task.protocol)
+            process = math.ceil(task.visit.processes)
+            if process > worker.generation:
+                if worker.loaded:
+                    worker.close()
+                    worker = self._worker_for(point, task.protocol)
+                worker.generation = process
             if self._batch and self._worker_key:
                 self._in_batch.add(self._worker_key)
             if token not in worker.loaded:
@@ -239,6 +246,7 @@ class Supervisor:
             if worker.alive and worker.device:
                 worker.call("release", stop=self._stop)
                 worker.loaded.clear()
+                worker.generation = 1
                 if worker.settings.is_reusable:
                     seconds = SHARED_IDLE_SECONDS if worker.settings.workload else None
                     pool.keep(worker, pool.key_for(worker.device, worker.settings), seconds=seconds)

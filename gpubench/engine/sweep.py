@@ -183,13 +183,16 @@ class Sweep:
     def _visit(self, index: int, session: Session, batch: int, count: int) -> Record:
         earlier, rounds = self._rounds.get(index, []), self._rounds_of(index)
         samples, median = (rounds[0].samples, rounds[0].median) if rounds else (0, 0.0)
-        visit = Visit(len(rounds), self._planned, samples, median, batch)
+        visit = Visit(len(rounds), self._planned, samples, median, batch, self._processes(index))
         self._probing.stage = self._stage(count)
         record = session.measure(self._points[index], self._protocol, visit=visit, earlier=earlier)
         self._note(index, [*earlier, record])
         if self._points[index].objection is None:
             self._report()
         return record
+
+    def _processes(self, index: int) -> float:
+        return 1.0
 
     def _stage(self, count: int) -> str:
         return f"round {count + 1} of {self._planned}" * bool(count)

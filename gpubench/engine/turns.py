@@ -71,6 +71,11 @@ class Turns(Sweep):
         ratio = ratios.ratio_in_turns(found, self.pairs)
         return len(found) >= FEWEST_TURNS and ratios.is_decided(ratio, self._threshold)
 
+    def _processes(self, index: int) -> float:
+        """More turns do not lessen what one process adds to them all, so it is replaced."""
+        is_biased = any(record.process_bias for record in self._rounds.get(index, ())[:1])
+        return max(1.0, is_biased * (len(self._rounds_of(index)) + 1) / FEWEST_TURNS)
+
     def _stage(self, count: int) -> str:
         return f"turn {count + 1}, with {len(self._rounds) // 2:,} undecided" * bool(count)
 

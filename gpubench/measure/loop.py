@@ -28,9 +28,9 @@ SAMPLING_SHARE = 0.6
 # Later rounds find the device awake, and share this much of a warm-up to fill its caches again.
 LATER_WARMUP = 0.5
 CALIBRATIONS = 9
-# Where Python and its libraries lie in memory makes one process about 1% slower or quicker than the
-# next, for good. A process for each round would cost more than all the rounds do.
-PROCESS_BIAS = 0.022
+# Where Python and its libraries lie in memory makes a process slower or quicker for good, with a
+# deviation of half this. A process for each round would cost a sweep more than all its rounds do.
+PROCESS_BIAS = 0.028
 # Estimating costs time, so it is done only after the samples have grown by this factor.
 CHECK_GROWTH = 1.25
 # Impossible timestamps are given up on once they outnumber the good ones by this many.
@@ -67,7 +67,7 @@ def measure(runner: Runner) -> Record:
     fastest = min(samples.times)
     record.rounds = [Round(len(samples.times), record.time.median, fastest, calibration, seconds)]
     if runner.works_in == "process" and runner.device.kind == "cpu":
-        record.process_bias = PROCESS_BIAS
+        record.process_bias = PROCESS_BIAS / math.sqrt(task.visit.processes)
     runner.conclude(record)
     return record
 

@@ -34,6 +34,8 @@ class Visit(typing.NamedTuple):
     number, planned: it counts from 0, and `planned` rounds share the protocol's budget.
     samples, median: what the first round took and found. Later ones take as many.
     batch: names the points that take their rounds in turns. Workers keep their problems meanwhile.
+    processes: how many processes' worth of rounds the point will then have had. Each time that
+        this passes a whole number, the worker is replaced.
     """
 
     number: int = 0
@@ -41,6 +43,7 @@ class Visit(typing.NamedTuple):
     samples: int = 0
     median: float = 0.0
     batch: int = 0
+    processes: float = 1.0
 
 
 @dataclass(frozen=True)

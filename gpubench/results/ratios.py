@@ -21,6 +21,8 @@ TRIMMED = 0.2
 # The best calibration shows what slowed even the fastest sample. The usual one gets this weight,
 # since a long solve cannot slip between other programs as the calibration can.
 USUAL_CALIBRATION = 0.25
+# A solve can suffer this many times as much as the calibration does.
+SENSITIVITY = 1.5
 # Where neither side has rounds or repeats, nothing shows how runs differ. These half-widths were
 # enough between single rounds on an H100, and on a shared virtual CPU.
 ASSUMED_ON_GPU, ASSUMED = 0.045, 0.4
@@ -109,7 +111,7 @@ def ratio_in_turns(found: Sequence[Turn], points: int = 0) -> Estimate:
         error_rate = SEQUENTIAL_ERROR_RATE / points * 2 / (count * (count - 1))
     medians, fastest, biases = zip(*found, strict=True)
     (mean, width), (quick, quick_width) = (_trimmed(v, error_rate / 2) for v in (medians, fastest))
-    width, quick_width = (math.hypot(each, biases[0]) for each in (width, quick_width))
+    width, quick_width = (math.hypot(each, min(biases)) for each in (width, quick_width))
     median = statistics.median(medians)
     ends = [(min(median, mean - width), max(median, mean + width))]
     if abs(quick - mean) <= width:
@@ -137,7 +139,7 @@ def ratio_of_runs(old: Timings, new: Timings, *, calibrated_alike: bool) -> Esti
     before, after = (min(each.fastest for each in side) for side in sides)
     centres = [typical, after - before]
     if calibrated_alike and not math.isnan(change := machine_change(old, new)):
-        centres.append(after - before - change)
+        centres.append(after - before - SENSITIVITY * change)
     measured = [_half_width(side) for side in sides]
     known = [width for width in measured if width]
     assumed = max(known, default=ASSUMED_ON_GPU if old.on_gpu and new.on_gpu else ASSUMED)

@@ -180,6 +180,18 @@ def test_an_undecided_point_ends_with_its_budget_and_a_journal_remembers_that(tm
     assert gb.compare(noisy, noisy, **options).identical(result)
 
 
+def test_functions_that_stay_undecided_get_fresh_processes(tmp_path):
+    def stop_in_turn_ten(job):
+        if job.activity.startswith("turn 10"):
+            job.cancel()
+
+    function = gb.Function(lambda: (tmp_path / str(os.getpid())).touch())
+    options = {"device": "cpu", "protocol": BRIEF, "progress": stop_in_turn_ten}
+    result = gb.compare(function, function, threshold=0, **options)
+    assert result.ratio_high / result.ratio_low > 1.06
+    assert len(list(tmp_path.iterdir())) == 4 or result.verdict != "ambiguous"
+
+
 def test_kernels_are_compared_over_a_sweep_and_a_wrong_one_gets_no_ratio():
     broken = saxpy("#define FAULT 4\n" + saxpy().source)
     result = gb.compare(saxpy(), broken, {"n": [4, 100]}, protocol=BRIEF, threshold=1e3, budget=1)

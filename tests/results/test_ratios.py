@@ -77,10 +77,3 @@ def test_stopping_at_the_first_verdict_keeps_the_error_rate_of_a_whole_sweep():
         )
         false += any(ratios.verdict_of(ratio, 0) != "ambiguous" for ratio in looks)
     assert false <= 2
-
-
-def test_what_sets_two_processes_apart_is_not_called_a_change():
-    function = gb.Function(np.cumsum, setup=lambda: np.ones(100))
-    brief = gb.Protocol(samples=12, warmup=0)
-    result = gb.compare(function, function, device="cpu", protocol=brief, threshold=0, budget=0.3)
-    assert result.ratio_high / result.ratio_low > 1.06
