@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from gpubench.core.errors import Status, unknown
+from gpubench.core.record import BETWEEN_RUNS, WITHIN_RUN
 from gpubench.results import schema
 from gpubench.results.ceilings import ABOVE_CEILING
 from gpubench.results.layout import groups_of, to_trials
@@ -89,6 +90,12 @@ def _pool(frame: pd.DataFrame, groups: np.ndarray, metrics: Sequence[str]) -> pd
         merged = timed[flag].groupby(timed_groups).agg(how).reindex(pooled.index, fill_value=False)
         pooled[flag] = merged & stays_ok
     return pooled.reset_index(drop=True)
+
+
+def interval_name(ds: xr.Dataset) -> str:
+    """What to call these results' intervals. Only those from rounds hold between runs."""
+    kinds = set(ds["interval_kind"].values.ravel()) if "interval_kind" in ds else set()
+    return "95% interval" if kinds - {""} == {BETWEEN_RUNS} else f"interval {WITHIN_RUN}"
 
 
 def is_ok(rows: pd.DataFrame) -> pd.Series:

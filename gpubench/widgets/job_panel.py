@@ -59,6 +59,7 @@ class JobPanel:
         self._drawing = threading.Lock()
         self._final: tuple[Job, xr.Dataset] | None = None
         self._next_redraw = self._began = self._observed_at = self._shown_at = 0.0
+        self._drawn = 0  # of the job's points
         self._is_stale = False
         self.run_button = w.Button(
             description="Run", icon="play", button_style="primary", layout=NARROW
@@ -145,8 +146,11 @@ class JobPanel:
             self._shown_at = now
             with self._drawing:
                 self._show_progress(job)
-        if job.running and not self._is_stale and now < self._next_redraw:
+        done, total = job.progress
+        is_whole = self._drawn < done == total  # the first round has just ended
+        if job.running and not (self._is_stale or is_whole) and now < self._next_redraw:
             return
+        self._drawn = done
         if not job.running:
             self.stop_button.disabled = True
         self._redraw()

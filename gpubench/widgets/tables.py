@@ -18,7 +18,7 @@ from gpubench.results.layout import distinguishing, to_trials
 from gpubench.results.points import PREFIX, UNATTRIBUTED
 from gpubench.results.ranking import ProblemGroup, ProblemGroups, front_of, problem_groups
 from gpubench.results.rivals import in_order, with_inputs_group
-from gpubench.results.tables import table
+from gpubench.results.tables import interval_name, table
 from gpubench.widgets.style import block
 
 MOST_ROWS, MOST_CARDS, MOST_LISTED = 200, 12, 6
@@ -78,7 +78,7 @@ def rows_html(ds: xr.Dataset, metrics: Sequence[str], *, rank: bool = False) -> 
         count = len(rows)
     if rows.empty:
         return ""
-    titles = [*labels, "status", metrics[0], "95% interval", *metrics[1:], "check"]
+    titles = [*labels, "status", metrics[0], interval_name(ds), *metrics[1:], "check"]
     body = (_row(row, labels, metrics, ds) for row in rows[:MOST_ROWS].to_dict("records"))
     return _table(titles, body, count, "in .results")
 
@@ -119,7 +119,7 @@ def numbers_html(rows: pd.DataFrame, ds: xr.Dataset) -> str:
     rows = _with_last(_measured(rows), Status.OK)
     shown = rows[:MOST_ROWS].dropna(axis=1, how="all")
     names = [name for name in shown if _is_informative(shown, name) and not name.endswith("_high")]
-    titles = ["95% interval" if name.endswith("_low") else name for name in names]
+    titles = ["interval" if name.endswith("_low") else name for name in names]
     body = (
         f"<tr>{''.join(_number_cell(row, name, ds) for name in names)}</tr>"
         for row in shown.to_dict("records")
@@ -177,7 +177,7 @@ def _winner(ds: xr.Dataset, group: ProblemGroup, metric: str) -> str:
     chips = "".join(f"<code>{escape(describe_point({n: row[n]}))}</code> " for n in names)
     interval = _interval(ds, row, metric)
     remarks = [
-        interval and f"95% interval {interval}",
+        interval and f"{interval_name(ds)} {interval}",
         "verified" if row["verified"] else "not verified",
         "near the timer's floor" * bool(row["near_timer_floor"]),
         "" if row["finalist"] or not row["objective"] else "screened only, not yet measured again",
