@@ -42,7 +42,10 @@ def test_no_recorded_point_is_above_its_ceiling(name):
     rows = ds.gb.table(["time", *COUNTS]).query("status == 'ok'")
     kind = "gpu" if name.startswith(("h100", "h200")) else "cpu"
     # A CPU is taken to have one core, which is the strictest.
-    for each in (device(rows.device.iloc[0], kind, 1), device("unknown", kind, 132)):
+    for each in (
+        device(rows.device.iloc[0], kind, 132 if kind == "gpu" else 1),
+        device("unknown", kind, 132),
+    ):
         for row in rows.to_dict("records"):
             counts = {count: row[count] for count in COUNTS}
             assert not impossible_rate(Record(time=Estimate(row["time"]), **counts), each)

@@ -75,7 +75,8 @@ def cell(text, **given):
     name, variables = f"<cell {hash(text)}>", {"__name__": "__main__", **given}
     linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
     exec(compile(text, name, "exec"), variables)
-    return variables
+    # Other libraries leave capsules among the builtins, which a closure over this would pickle.
+    return {name: value for name, value in variables.items() if name != "__builtins__"}
 
 
 def line_of(text, part):
