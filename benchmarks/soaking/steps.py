@@ -34,7 +34,8 @@ KERNEL = gb.Kernel(
     reference=lambda: [np.ones(1, np.int32)],
     operations=lambda n: n,
 )
-OPTIONS = {"device": "cpu", "protocol": gb.Protocol(samples=20, warmup=0), "progress": False}
+PROTOCOL = gb.Protocol(samples=20, rounds=1, warmup=0)  # a replayed record stands for a whole point
+OPTIONS = {"device": "cpu", "protocol": PROTOCOL, "progress": False}
 PLOTS = ("scaling", "convergence", "distribution", "heatmap")
 TUNING = {"A": range(10), "B": range(5)}
 SIZES = [1000, 2000]

@@ -128,7 +128,7 @@ def test_stop_and_the_journal_keep_finished_rounds(tmp_path):
         own[: len(before)] for own, before in zip(*map(rounds, (resumed, stopped)), strict=True)
     ] == rounds(stopped)
     assert resumed.time_samples.count("sample").values.tolist() == [12, 12]
-    assert rounds(run()) == rounds(resumed) == rounds(gb.load(tmp_path / "j"))
+    assert run().identical(resumed) and rounds(gb.load(tmp_path / "j")) == rounds(resumed)
 
 
 def test_points_that_cannot_be_kept_ready_together_are_cut_into_batches(monkeypatch):
