@@ -51,6 +51,9 @@ class Evidence:
                 f"Findings are for one point, and these results have {count:,}. Choose one, and "
                 "run gb.explain(workload, params) on it."
             )
+        # Squeezing a Dataset leaves an only kernel no dimension, and may drop its name.
+        names = ds["kernel"].values.ravel() if "kernel" in ds.coords else ["the kernel"]
+        self._kernels = [str(name) for name in names]
 
     def number(self, name: str) -> float:
         is_number = name in self.trials.data_vars and self.trials[name].dtype.kind in "fiub"
@@ -65,10 +68,10 @@ class Evidence:
         return self.text(metric + REASON_SUFFIX).rstrip(".") or "only gb.explain asks for it"
 
     def by_kernel(self, name: str) -> dict[str, float]:
-        if name not in self.trials or "kernel" not in self.trials[name].dims:
+        if name not in self.trials or self.trials[name].size != len(self._kernels):
             return {}
-        pairs = zip(self.trials["kernel"].values, self.trials[name].values.ravel(), strict=True)
-        return {str(kernel): float(value) for kernel, value in pairs if not math.isnan(value)}
+        pairs = zip(self._kernels, self.trials[name].values.ravel(), strict=True)
+        return {kernel: float(value) for kernel, value in pairs if not math.isnan(value)}
 
     @cached_property
     def lines(self) -> pd.DataFrame:

@@ -154,6 +154,13 @@ def test_low_occupancy_names_its_limit(changes, evidence, advice):
     assert found.kind == "occupancy" and evidence in found.evidence and advice in found.advice
 
 
+@pytest.mark.parametrize("drop", [False, True])
+def test_squeezed_results_keep_the_findings_on_their_kernel(drop):
+    ds = explanation(registers=128)
+    assert "occupancy" in kinds(ds.squeeze("kernel", drop=drop))
+    assert kinds(ds.squeeze()) == kinds(ds)
+
+
 @pytest.mark.parametrize(
     ("target", "size", "registers", "local_memory", "groups"),
     [
