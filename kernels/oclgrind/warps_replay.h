@@ -160,31 +160,40 @@ private:
             if (!findParts(traces[__builtin_ctzll(left)], offset, width))
                 return;
         const size_t perLane = parts.size() / count;
-        const auto distance = [&](size_t i) {
-            return parts[i]->step - parts[i - i % perLane]->step;
+        const auto place = [&](size_t i) {
+            const size_t distance = parts[i]->step - parts[i - i % perLane]->step;
+            return std::pair(distance, parts[i]->address % width);
         };
         for (size_t i = 0; i < parts.size(); i++)
-            if (parts[i]->size * perLane != width || distance(i) != distance(i % perLane))
+            if (parts[i]->size * perLane != width || place(i) != place(i % perLane))
                 return;
-        for (size_t i = 0; i < parts.size(); i++)
+        for (size_t i = 0; i < parts.size(); i++) {
+            parts[i]->address -= parts[i]->address % width;
             parts[i]->size = i % perLane ? 0 : width;
+        }
     }
 
-    // Adds a lane's next access to `parts`, with those that fill `width`, and says if they do.
+    // Adds a lane's next access to `parts`, with those that fill its aligned `width`, and says if
+    // they do. They may come in any order, since a compiler moves them.
     bool findParts(Trace& trace, size_t offset, uint64_t width)
     {
         Access* const first = trace.accesses.data() + trace.access;
         const size_t most = std::min(trace.accesses.size() - trace.access, LOOK_AHEAD);
         if (!most || first->step != trace.step + offset || !first->isAligned || !first->size ||
-            first->size >= width || first->address % width)
+            first->size >= width)
             return false;
         parts.push_back(first);
-        uint64_t filled = first->size;
-        for (Access* next = first + 1; next < first + most && filled < width; next++) {
+        const auto bytes = [&](const Access* of) {
+            return ((1u << of->size) - 1) << of->address % width;
+        };
+        const unsigned whole = (1u << width) - 1;
+        unsigned filled = bytes(first);
+        for (Access* next = first + 1; next < first + most && filled != whole; next++) {
             if (next->isLocal && next->array == first->array && next->operation != first->operation)
                 return false;
-            if (!next->isLocal || next->address != first->address + filled ||
-                next->size != first->size || !trace.steps[next->step]->isPlain)
+            if (!next->isLocal || next->address / width != first->address / width ||
+                next->size != first->size || filled & bytes(next) ||
+                !trace.steps[next->step]->isPlain)
                 continue;
             // One branch is the loop's own. After another, the compiler could not count on it.
             const auto steps = trace.steps.begin();
@@ -192,9 +201,9 @@ private:
             if (std::count_if(steps + parts.back()->step, steps + next->step, isBranch) > 1)
                 return false;
             parts.push_back(next);
-            filled += next->size;
+            filled |= bytes(next);
         }
-        return filled == width;
+        return filled == whole;
     }
 
     // Takes the lanes' next access by this instruction, if any. A copy makes more than one.

@@ -94,6 +94,7 @@ __kernel void joined(__global int *x, int n) {
     for (int k = 0; k < 32; k++) rows[k][i] = x[k];
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int k = 0; k < 32; k++) sum += rows[i][k]; // along_a_row
+    sum ^= rows[i ^ 1][3] - rows[i ^ 1][0] * rows[i ^ 1][2] * rows[i ^ 1][1]; // out_of_order
     for (int k = 0; k < 8; k++) if (x[k] >= n) sum ^= rows[31 - i][k]; // guarded
     if (i % 2) x[i] = sum; // then
     else x[64 * i] = n; // otherwise
@@ -195,6 +196,7 @@ def test_a_row_names_the_users_line_and_what_it_does(table):
 def test_a_loop_along_a_local_row_is_read_128_bits_at_a_time(table):
     row = only(table, "along_a_row", space="local")
     assert (row.width, row.requests, row.wavefronts, row.ideal_wavefronts) == (16, 8, 256, 32)
+    assert only(table, "out_of_order", space="local").width == 16
     assert only(table, "guarded", space="local").width == 4
 
 
