@@ -113,7 +113,7 @@ def _int8_products(multiply, rows, columns, defines=(), options=()):
     rng = np.random.default_rng(0)
     a, b = (rng.integers(-128, 128, (n, PRODUCT_DEPTH), np.int8) for n in (rows, columns))
 
-    def reference():
+    def reference(a, b):
         product = PRODUCT_STEPS * (a.astype(np.int32) @ b.T.astype(np.int32))
         by_lane = product.reshape(rows // 16, 2, 8, columns // 8, 4, 2)
         return [np.resize(np.bitwise_xor.reduce(by_lane, axis=(1, 3, 5)), ITEMS)]

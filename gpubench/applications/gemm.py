@@ -47,6 +47,7 @@ FLOAT16 = np.finfo(np.float16)
 PRODUCTS_IN_A_STEP = 8
 STAGE_DEPTH = 64  # DEPTH in panels.cl
 LEAST_STAGES, MOST_STAGES = 2, 4
+DRIVERS_BYTES = 16  # of local memory, which NVIDIA's OpenCL adds to a kernel's own
 LEAST_TENSOR_ROWS = 64
 TENSOR_TILES = [
     name for name, tile in TILES.items() if tile.work and tile.rows >= LEAST_TENSOR_ROWS
@@ -319,7 +320,9 @@ def _stage_bytes(tile: Tile) -> int:
 
 
 def _local_memory(device: Device) -> int:
-    return device.dynamic_local_memory if device.backend == "cuda" else device.local_memory
+    if device.backend == "cuda":
+        return device.dynamic_local_memory
+    return device.local_memory - DRIVERS_BYTES * ("ptx" in device.features)
 
 
 def _stages(tile: Tile, device: Device) -> int:

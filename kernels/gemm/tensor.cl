@@ -109,13 +109,8 @@ void gemm(__global ushort *restrict c, __global const ushort *restrict a,
         await_copies(AHEAD - 1);
         publish();
         barrier(CLK_LOCAL_MEM_FENCE);
-#if PRODUCTS_IN_FLIGHT
-        multiply(sums, staged + (uint)slice % STAGES * STAGE);
-        fetch(staged, slice + AHEAD, a, b, m - top, n - left, n, k);
-#else
         fetch(staged, slice + AHEAD, a, b, m - top, n - left, n, k);
         multiply(sums, staged + (uint)slice % STAGES * STAGE);
-#endif
         await_products(sums, PRODUCTS_IN_FLIGHT);
     }
     await_products(sums, 0);
