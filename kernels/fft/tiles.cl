@@ -7,6 +7,7 @@
 // BITS_1 to BITS_4 are log2 of each pass's R, or 0.
 
 #define BITS (BITS_1 + BITS_2 + BITS_3 + BITS_4)
+#define GROUPS ((1 << BITS) / (GROUP_SIZE * POINTS))
 // The first pass reads across the rows of its tile, which therefore have a point of padding.
 #define ROOM (GROUP_SIZE * POINTS + (1 << BITS_1))
 
@@ -69,13 +70,16 @@ __attribute__((always_inline)) void pass(__global const float2 *source, __global
 
 __kernel GROUPED void pass_1(__global const float2 *signal, __global float2 *spectrum) {
     __local float2 tile[ROOM];
-    pass(signal, spectrum, tile, get_group_id(0), 1, 1 << BITS_1);
+    // Groups that write the same spans of the second pass go together, so that the last are cached.
+    const uint runs = max(1, (1 << (BITS - BITS_2)) / (GROUP_SIZE * POINTS)), rows = GROUPS / runs;
+    uint group = get_group_id(0) % rows * runs + get_group_id(0) / rows;
+    pass(signal, spectrum, tile, group, 1, 1 << BITS_1);
 }
 
 #if BITS_2
 __kernel GROUPED void pass_2(__global float2 *spectrum) {
     __local float2 tile[GROUP_SIZE * POINTS];
-    pass(spectrum, spectrum, tile, get_group_id(0), 1 << BITS_1, 1 << BITS_2);
+    pass(spectrum, spectrum, tile, GROUPS - 1 - get_group_id(0), 1 << BITS_1, 1 << BITS_2);
 }
 #endif
 
