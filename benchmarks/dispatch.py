@@ -19,6 +19,7 @@ from pathlib import Path
 import gpubench as gb
 
 TARGET = 0.05
+PROTOCOL = gb.Protocol(budget=0.1, warmup=0.01)
 TUNED, UNTUNED = (256, 512, 1024, 2048, 4096), (384, 1000, 1536, 3000)
 PROBLEMS = {
     "gemm": lambda side: {"n": side},
@@ -27,21 +28,23 @@ PROBLEMS = {
 
 
 def measured(app, variant, options):
+    where = {"device": options.device, "protocol": PROTOCOL}
+
     def search(side):
         params = problem(side) | {"variant": variant}
-        return gb.tune(app, params, budget=options.budget, device=options.device)
+        return gb.tune(app, params, budget=options.budget, **where)
 
     def problem(side):
         return PROBLEMS[app](side // 16 if options.small else side)
 
-    table = gb.combine(map(search, TUNED)).gb.dispatch(workload=app)
+    table = gb.combine(map(search, TUNED)).gb.dispatch(workload=app, protocol=PROTOCOL)
     for side in UNTUNED:
         choice, best = table.choose(**problem(side)), search(side).gb.best()
         winner = {name: best[name] for name in choice}
         if choice == winner:
             yield problem(side), 0.0, "the same configuration"
             continue
-        pair = gb.compare((app, winner), (app, choice), params=problem(side), device=options.device)
+        pair = gb.compare((app, winner), (app, choice), params=problem(side), **where)
         low, high = pair.ratio_low.item() - 1, pair.ratio_high.item() - 1
         yield problem(side), pair.ratio.item() - 1, f"{low:+.1%} to {high:+.1%}"
 

@@ -7,6 +7,7 @@ tables, so no setting of either may be chosen on them.
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import gpubench as gb
@@ -47,10 +48,10 @@ SPACES = {
         | {"ring_blocks": [1, 4, 16, 32, 128]},
     },
 }
-# A card's times are steady, and it has 8,000 points to measure.
-PROTOCOLS = {
-    "cpu": gb.Protocol(warmup=0.002, budget=0.08, rounds=6),
-    "gpu": gb.Protocol(warmup=0.001, budget=0.005, rounds=1),
+# A CPU's speed drifts, so it needs a sweep's rounds. A card is steady, and has 6,000 points.
+MEASURE = {
+    "cpu": partial(gb.run, protocol=gb.Protocol(warmup=0.002, budget=0.08, rounds=6)),
+    "gpu": partial(gb.tune, strategy="full", protocol=gb.Protocol(warmup=0.001, budget=0.02)),
 }
 
 
@@ -59,12 +60,12 @@ def main() -> None:
     parser.add_argument("prefix", help="names the device in the files' names")
     parser.add_argument("apps", nargs="*", default=list(SPACES["cpu"]))
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--store", help="a journal, to resume from")
     args = parser.parse_args()
     device = select(args.device)
     FOLDER.mkdir(exist_ok=True)
     for app in args.apps:
-        space, protocol = SPACES[device.kind][app], PROTOCOLS[device.kind]
-        ds = gb.run(app, space, device=device, protocol=protocol, progress=True)
+        ds = MEASURE[device.kind](app, SPACES[device.kind][app], device=device, store=args.store)
         gb.save(ds, FOLDER / f"{args.prefix}_{app}.nc")
         print(app, ds.gb.table().status.value_counts().to_dict())
 
