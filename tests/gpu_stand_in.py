@@ -9,10 +9,6 @@ def as_on_a_gpu(app, *features):
     return _disguising(app, kind="gpu", features=frozenset(features))
 
 
-def as_on_an_h100(app):
-    return _disguising(app, kind="gpu", name="H100", features=frozenset({"ptx"}))
-
-
 def as_on_a_cpu(app):
     return _disguising(app, kind="cpu")
 

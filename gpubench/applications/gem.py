@@ -10,8 +10,8 @@ import numpy as np
 from gpubench.applications.readers.molecules import read_molecule, read_surface
 from gpubench.applications.support.error_bounds import UNIT_ROUNDOFF
 from gpubench.applications.support.tiling import GROUP_SIZE, VECTOR_WIDTHS, group_size_objection
-from gpubench.applications.support.tuned import is_hopper, shipped
-from gpubench.core.buffers import Buffer, In, Out, Scratch
+from gpubench.applications.support.tuned import shipped
+from gpubench.core.buffers import Buffer, In, Out
 from gpubench.core.device import Device
 from gpubench.core.errors import GpubenchError
 from gpubench.core.metric import Metric
@@ -39,9 +39,6 @@ OWNERS = 16
 UNROLL = 2
 LAG = 8
 TILE = 1024
-# See tensor.cl.
-WARP, BLOCK = 32, 8
-PLAIN_EVERY = 8
 
 
 class Gem(Tuned):
@@ -74,7 +71,6 @@ class Gem(Tuned):
     )
     variants = ("baseline", "tuned")
     knobs = {"baseline": ("group_size",), "tuned": ("group_size", "vertices_per_item")}
-    only_tuned_uses_ptx = True
     presets = {
         "tiny": {"atoms": 81, "vertices": 1082},
         "small": {"atoms": 2806, "vertices": 7194},
@@ -151,7 +147,7 @@ class Gem(Tuned):
         return Counts(per_pair * problem.atoms * problem.vertices, read, 4 * problem.vertices)
 
     def footprint(self, config: Config) -> int:
-        return (52 if _suits_tensor_cores(config) else 16) * config.atoms + 28 * config.vertices
+        return 16 * config.atoms + 28 * config.vertices
 
     def core_seconds(self, config: Config) -> float:
         pairs = config.atoms * config.vertices * (2 if config.salt else 1)
@@ -176,16 +172,10 @@ class Gem(Tuned):
         return Program(kernel_source("gem/baseline.cl"), {"SALT": config.salt > 0})
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
-        buffers = {
+        return {
             "atoms": In(inputs["molecule"][:, :4]),
             "surface": In(inputs["surface"]),
             "potential": Out(np.empty(config.vertices, np.float32)),
-        }
-        if not _suits_tensor_cores(config):
-            return buffers
-        return buffers | {
-            "terms": Scratch(np.empty((_filled_up(config), 4), np.float64)),
-            "charges": Scratch(np.empty(_filled_up(config), np.float32)),
         }
 
     def solve(self, ctx: Context) -> None:
@@ -194,8 +184,6 @@ class Gem(Tuned):
         screened = 1 / (radius + config.offset) - kappa / (1 + kappa * (radius + ION_EXCLUSION))
         background = ALPHA * (1 - beta) / (1 + ALPHA) * screened
         scale = COULOMB * (1 + ALPHA) / (config.dielectric_outside * (1 + ALPHA * beta))
-        if _uses_tensor_cores(config, ctx.device):
-            return _launch_products(ctx, background, scale)
         arguments = (b.atoms, b.surface, b.potential, config.atoms, config.vertices)
         constants = (config.offset, ION_EXCLUSION, kappa, background, scale)
         items = _tuned_items(config, ctx.device) if config.variant == "tuned" else config.vertices
@@ -284,44 +272,17 @@ def _tuned_program(config: Config, device: Device) -> Program:
     if device.kind == "cpu":
         source = kernel_source("support/vectors.cl", "gem/tuned_cpu.cl")
         return Program(source, {"SALT": salt, "VECTOR_WIDTH": vertices})
-    # A root that must allow for denormal numbers takes three more instructions.
-    options = ["-cl-denorms-are-zero"]
-    defines = {"GROUP_SIZE": config.group_size, "VERTICES": vertices, "UNROLL": UNROLL}
-    if _uses_tensor_cores(config, device):
-        defines |= {"USE_PTX": True, "PLAIN_EVERY": PLAIN_EVERY}
-        return Program(kernel_source("support/inlined.cl", "gem/tensor.cl"), defines, options)
-    defines |= {
+    defines = {
         "SALT": salt,
+        "GROUP_SIZE": config.group_size,
+        "VERTICES": vertices,
         "OWNERS": min(OWNERS, config.group_size),
+        "UNROLL": UNROLL,
         "LAG": min(LAG, vertices),
         "TILE": TILE,
     }
-    return Program(kernel_source("gem/tuned_gpu.cl"), defines, options)
-
-
-def _suits_tensor_cores(config: Config) -> bool:
-    has_whole_tiles = config.vertices_per_item > 1 and config.group_size % WARP == 0
-    return config.variant == "tuned" and has_whole_tiles and not config.salt
-
-
-def _uses_tensor_cores(config: Config, device: Device) -> bool:
-    """Most other cards have few units for float64."""
-    return _suits_tensor_cores(config) and is_hopper(device) and "ptx" in device.features
-
-
-def _filled_up(config: Config) -> int:
-    return -(-config.atoms // BLOCK) * BLOCK
-
-
-def _launch_products(ctx: Context, background: float, scale: float) -> None:
-    config, b, size = ctx.config, ctx.buffers, ctx.config.group_size
-    atoms, groups = (
-        (b.atoms, b.terms, b.charges),
-        -(-config.vertices // (BLOCK * config.vertices_per_item)),
-    )
-    ctx.launch("expand_atoms", _filled_up(config), size, *atoms, config.atoms)
-    arguments = (b.surface, b.potential, config.atoms, config.vertices, config.offset)
-    ctx.launch("sum_potential", groups * size, size, *atoms, *arguments, background, scale)
+    # A root that must allow for denormal numbers takes three more instructions.
+    return Program(kernel_source("gem/tuned_gpu.cl"), defines, ["-cl-denorms-are-zero"])
 
 
 def _tuned_items(config: Config, device: Device) -> int:

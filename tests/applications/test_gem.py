@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from gpu_stand_in import as_on_a_gpu, as_on_an_h100
+from gpu_stand_in import as_on_a_gpu
 from scipy.special import eval_legendre
 from support import (
     QUICK,
@@ -74,29 +74,6 @@ def test_awkward_sizes_are_right_with_and_without_salt():
 def test_the_kernel_for_gpus_is_right_at_awkward_sizes():
     params = AWKWARD | {"vertices_per_item": 8, "group_size": 32}
     assert_all_verified(gb.run(as_on_a_gpu(APP), params, device="cpu", protocol=QUICK))
-
-
-def test_the_kernel_for_tensor_cores_is_right_at_awkward_sizes():
-    params = AWKWARD | {"salt": 0, "vertices_per_item": 8, "group_size": 64}
-    ds = gb.run(as_on_an_h100(APP), params, device="cpu", protocol=QUICK)
-    assert_all_verified(ds)
-    assert "expand_atoms" in ds.kernel
-
-
-def far_from_the_origin_and_close_to_an_atom():
-    """Where the terms of a squared distance cancel most."""
-    rng = np.random.default_rng(0)
-    centres = rng.uniform(-300, 300, (64, 3)) + 5000
-    molecule = np.column_stack([centres, rng.normal(size=64), np.full(64, 1.5)])
-    surface = np.column_stack([centres + np.array([0.3, 0, 0]), np.tile([1, 0, 0], (64, 1))])
-    return {"molecule": molecule, "surface": surface}
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_distances_from_products_are_right_in_a_large_molecule(device):
-    app = as_on_an_h100(APP) if device == "cpu" else APP
-    params, inputs = {"vertices_per_item": 4}, far_from_the_origin_and_close_to_an_atom()
-    assert_all_verified(gb.run(app, params, inputs=inputs, device=device, protocol=QUICK))
 
 
 @pytest.mark.gpu
