@@ -3,8 +3,10 @@
 Without them, an old point would pair with any value of the new parameter, and plot apart from all.
 """
 
+import json
 from typing import NamedTuple
 
+import numpy as np
 import xarray as xr
 
 from gpubench.core.parameters import NOT_APPLICABLE
@@ -38,4 +40,13 @@ def migrated(ds: xr.Dataset) -> xr.Dataset:
             filled = xr.where(is_old, value, known.astype(object)).astype(object)
             filled.attrs = known.attrs or {"role": "problem"}
             ds = ds.assign_coords({name: filled})
+            for key in ds.data_vars.keys() & {"parameters", "problem"}:
+                texts = ds[key].variable
+                added = np.vectorize(_with_value, [object])(texts.values, name, value)
+                ds[key] = texts.where(~is_old, texts.copy(data=added))
     return ds
+
+
+def _with_value(text: str, name: str, value: str) -> str:
+    """A point's parameters as JSON, with one more. A point that was never run has no text."""
+    return text and json.dumps(json.loads(text) | {name: value})

@@ -32,6 +32,13 @@ def test_in_a_suite_only_those_applications_get_it():
     assert suite["dtype"].sel(app="fft") == "not applicable"
 
 
+def test_an_old_results_dispatch_table_has_it_in_its_problem():
+    table = gb.recorded("cpu_suite").gb.sel(app="gemm").gb.dispatch()
+    assert table.losses()["dtype"].unique().tolist() == ["float32"]
+    with pytest.raises(gb.GpubenchError, match=r"Give .*dtype=float32"):
+        table.choose(n=100, dtype="float16")
+
+
 def test_a_users_kernel_of_the_same_name_is_left_alone(tmp_path):
     own = gb.run(saxpy(), device="cpu", protocol=QUICK).assign_coords(app="gemm", **TINY)
     assert reloaded(own, tmp_path).identical(own)
