@@ -73,14 +73,15 @@ def _tuned(results: xr.Dataset, entry: Entry, device: Device, code: str) -> Iter
     # A later run asks the workload itself, so only the Space's constraints need an expression.
     first_own = len(entry.space.constraints) - len(workload.constraints)
     asked_later = {LIMITS, *(each.label for each in entry.space.constraints[first_own:])}
+    listed = set(found.listed(found.cases))
     for case in (case for case in found.cases if case.ratios):
         ranking = []
-        for number in found.useful(case, case.ratios, (), found.cases):
+        for number in (number for number in case.ratios if number in listed):
             tuning = found.configurations[number]
             config = workload.resolve(case.parameters | tuning, device)[0]
             rules = [pair for pair in found.conditions(number, case) if pair[0] not in asked_later]
             source = remembered.source_of(workload, config, device, code)
-            ranking.append(Choice(tuning, source, validity(rules)["valid_if"]))
+            ranking.append(Choice(tuning, source, validity(rules)["valid_if"], case.loss(number)))
         yield Tuned(
             workload.name,
             device.name,

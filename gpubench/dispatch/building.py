@@ -39,6 +39,10 @@ class Case:
     parameters: dict[str, Any] = field(default_factory=dict)
     sources: dict[int, str] = field(default_factory=dict)
 
+    def loss(self, number: int) -> float | None:
+        """How much worse a configuration is than the best, 0.05 for 5%."""
+        return _or_none(self.ratios[number] - 1)
+
 
 class Measurements:
     """All that is known of one workload's configurations."""
@@ -151,18 +155,13 @@ class Measurements:
         cases = [*self.cases, *(self.across_devices() if len(self.devices) > 1 else ())]
         devices = [*self.devices, None]
         cases.sort(key=lambda case: (devices.index(case.device), _in_order(case.problem)))
-        ranked = [[n for n in case.ratios if kept is None or n in kept] for case in cases]
-        winners = list(dict.fromkeys(numbers[0] for numbers in ranked if numbers))
-        useful = [self.useful(c, r, winners, cases) for c, r in zip(cases, ranked, strict=True)]
-        places = {
-            n: place for place, n in enumerate(dict.fromkeys(itertools.chain(winners, *useful)))
-        }
+        places = {number: place for place, number in enumerate(self.listed(cases, kept))}
         entries, checks = [], {}
-        for case, numbers in zip(cases, useful, strict=True):
+        for case in cases:
             ranking = []
-            for number in numbers:
+            for number in (number for number in case.ratios if number in places):
                 rules = self.conditions(number, case)
-                item = {"configuration": places[number], "loss": _or_none(case.ratios[number] - 1)}
+                item = {"configuration": places[number], "loss": case.loss(number)}
                 ranking.append(item | validity(rules))
                 if "lost" in ranking[-1]:
                     checks[case.device, places[number], kind_of(case.problem)] = [
@@ -174,19 +173,23 @@ class Measurements:
         listed = [self.configurations[number] for number in places]
         return {"configurations": listed, "devices": self.devices, "entries": entries}, checks
 
-    def useful(
-        self, case: Case, ranked: Iterable[int], winners: Collection[int], cases: Sequence[Case]
-    ) -> list[int]:
-        """Less those that a better one would always come before. Winners stay, for their loss."""
+    def listed(self, cases: Sequence[Case], kept: Collection[int] | None = None) -> list[int]:
+        """The configurations that a table needs: the winners, then those that stand in for them."""
+        ranked = [[n for n in case.ratios if kept is None or n in kept] for case in cases]
+        useful = [self._useful(c, r, cases) for c, r in zip(cases, ranked, strict=True)]
+        return list(dict.fromkeys(itertools.chain(*(each[:1] for each in useful), *useful)))
+
+    def _useful(self, case: Case, ranked: Iterable[int], cases: Sequence[Case]) -> list[int]:
+        """Less those that a better one would always come before."""
         neighbours = [each for each in cases if each.device == case.device and each.failed]
         useful: list[int] = []
         obstacles: list[set[Any]] = []
         for number in ranked:
-            if number not in winners and set() in obstacles:
-                continue
+            if set() in obstacles:
+                break
             own: set[Any] = {r or (number,) for _, r in self.conditions(number, case) if r != TRUE}
             own |= {place for place, each in enumerate(neighbours) if number in each.failed}
-            if number in winners or not any(earlier <= own for earlier in obstacles):
+            if not any(earlier <= own for earlier in obstacles):
                 useful.append(number)
                 obstacles.append(own)
         return useful

@@ -94,22 +94,24 @@ def _results(configurations: Sequence[Values]) -> dict[str, Any]:
 def _entries(table: Values, types: Values, translator: "_Translator") -> dict[str, Any]:
     """Condition 0 never holds."""
     conditions: dict[str | None, int] = {None: 0}
-    lists: list[int] = []
+    items: list[str] = []
     rows = []
     for entry in table["entries"]:
         device = -1 if entry["device"] is None else table["devices"].index(entry["device"])
         problem = _problem([_constant(name, entry["problem"][name]) for name in types], types)
-        counts = f"{len(lists)}, {len(entry['ranking'])}, {len(entry['failed'])}"
+        has_losses = all(item["loss"] is not None for item in entry["ranking"])
+        counts = f"{len(items)}, {len(entry['ranking'])}, {len(entry['failed'])}, {has_losses:d}"
         rows.append(f"{{{device}, {problem}, {counts}}},")
         for item in entry["ranking"]:
             condition = conditions.setdefault(item["valid_if"], len(conditions))
-            lists += [item["configuration"], condition]
-        lists += entry["failed"]
+            loss = _constant("loss", -1 if item["loss"] is None else item["loss"])
+            items.append(f"{{{item['configuration']}, {condition}, {loss}}},")
+        items += [f"{{{number}, 0, -1}}," for number in entry["failed"]]
     cases = [f"case {n}: return {translator.test(text)};" for text, n in conditions.items() if text]
     return {
         "entries": _lines(rows, 2),
         "entry_count": len(rows),
-        "lists": _lines(textwrap.wrap(", ".join(map(str, lists)), 90), 2),
+        "items": _lines(items, 2),
         "conditions": _lines(cases, 1),
     }
 

@@ -5,8 +5,8 @@ $notes
  *     ${stem}_config ${stem}_choose($parameters);
  *     ${stem}_config ${stem}_choose_on($parameters_on);
  *
- * Each gives the best configuration of the nearest tuned problem that keeps the constraints, and
- * has not failed nearby. Check the result's `status` before you use it.
+ * Each gives the configuration that loses least at the tuned problems on either side, keeps the
+ * constraints, and has not failed nearby. Check the result's `status` before you use it.
  */
 #ifndef ${STEM}_DISPATCH_H
 #define ${STEM}_DISPATCH_H
@@ -101,13 +101,19 @@ typedef struct {
     const char *texts[$texts + 1];
 } ${stem}_problem_;
 
-/* From `start`, the lists have `ranked` pairs of a configuration and its condition, best first,
- * and then `failed` configurations. Device -1 is what did best across all. */
+/* From `start`, the items have `ranked` configurations that worked, best first, and then `failed`
+ * ones. Device -1 is what did best across all. */
 typedef struct {
     int device;
     ${stem}_problem_ problem;
-    int start, ranked, failed;
+    int start, ranked, failed, has_losses;
 } ${stem}_entry_;
+
+/* A loss that is not known is -1. */
+typedef struct {
+    int configuration, condition;
+    double loss;
+} ${stem}_item_;
 
 static inline int ${stem}_holds_(int condition, const ${stem}_problem_ *p, int *e) {
     (void)p;
@@ -155,6 +161,22 @@ static inline double ${stem}_distance_(
     return product;
 }
 
+/* The nearest entry that is left, or -1. Given `opposite`, only those on the other side of `p`. */
+static inline int ${stem}_nearest_(const ${stem}_entry_ *entries, const char *is_left,
+                                   const ${stem}_problem_ *p, const ${stem}_entry_ *opposite) {
+    int i, nearest = -1;
+    double least = 0, largest;
+    for (i = 0; i < $entry_count; i++) {
+        double distance = ${stem}_distance_(&entries[i].problem, p, &largest);
+        if (opposite && !${stem}_is_between_(p, &opposite->problem, &entries[i].problem)) continue;
+        if (is_left[i] && (nearest < 0 || distance < least)) {
+            nearest = i;
+            least = distance;
+        }
+    }
+    return nearest;
+}
+
 static inline ${stem}_config ${stem}_result_(int number, int status) {
     static const ${stem}_config configurations[] = {
 $configurations
@@ -183,8 +205,8 @@ static inline ${stem}_config ${stem}_find_(const char *name, const ${stem}_probl
     static const ${stem}_entry_ entries[] = {
 $entries
     };
-    static const int lists[] = {
-$lists
+    static const ${stem}_item_ items[] = {
+$items
     };
     char is_left[$entry_count], has_failed[$configuration_count + 1] = {0};
     int device = ${stem}_device_(name), status = device < 0 ? ${STEM}_OTHER_DEVICE : ${STEM}_OK, i, j;
@@ -194,7 +216,7 @@ $lists
         const ${stem}_entry_ *entry = &entries[i];
         is_left[i] = entry->device == device && ${stem}_is_alike_(&entry->problem, p);
         if (is_left[i] && entry->ranked && ${stem}_is_between_(&entry->problem, p, p))
-            return ${stem}_result_(lists[entry->start], status); /* it was measured */
+            return ${stem}_result_(items[entry->start].configuration, status); /* it was measured */
     }
     for (i = 0; i < $entry_count; i++) {
         const ${stem}_entry_ *entry = &entries[i];
@@ -205,27 +227,37 @@ $lists
             if (j != i && is_left[j])
                 is_hidden |= ${stem}_is_between_(&entries[j].problem, &entry->problem, p);
         for (j = 0; j < entry->failed && !is_hidden; j++)
-            has_failed[lists[entry->start + 2 * entry->ranked + j]] = 1;
+            has_failed[items[entry->start + entry->ranked + j].configuration] = 1;
     }
-    for (;;) {
-        int nearest = -1;
-        double least = 0;
-        for (i = 0; i < $entry_count; i++) {
-            double distance = ${stem}_distance_(&entries[i].problem, p, &largest);
-            if (is_left[i] && (nearest < 0 || distance < least)) {
-                nearest = i;
-                least = distance;
+    while ((i = ${stem}_nearest_(entries, is_left, p, NULL)) >= 0) {
+        const ${stem}_entry_ *entry = &entries[i], *other = entry;
+        int chosen = -1;
+        double least = 0, own = 0, its = 0;
+        is_left[i] = 0;
+        if (entry->has_losses && (j = ${stem}_nearest_(entries, is_left, p, entry)) >= 0) {
+            other = &entries[j];
+            own = ${stem}_distance_(&other->problem, p, &largest) - 1;
+            its = ${stem}_distance_(&entry->problem, p, &largest) - 1;
+        }
+        for (i = 0; i < entry->ranked; i++) {
+            const ${stem}_item_ *item = &items[entry->start + i];
+            double there = item->loss, loss;
+            int error = 0, holds;
+            for (j = other->start; j < other->start + other->ranked; j++)
+                if (items[j].configuration == item->configuration && items[j].loss >= 0)
+                    there = items[j].loss;
+            loss = own * item->loss + its * there;
+            if (has_failed[item->configuration] || (chosen >= 0 && !(loss < least))) continue;
+            holds = ${stem}_holds_(item->condition, p, &error);
+            if (error == ${STEM}_TOO_LARGE) return ${stem}_result_(0, error);
+            if (holds && !error) {
+                chosen = item->configuration;
+                least = loss;
             }
         }
-        if (nearest < 0) return ${stem}_result_(0, ${STEM}_NONE);
-        is_left[nearest] = 0;
-        for (j = 0; j < entries[nearest].ranked; j++) {
-            const int *item = &lists[entries[nearest].start + 2 * j];
-            int error = 0, holds = !has_failed[item[0]] && ${stem}_holds_(item[1], p, &error);
-            if (error == ${STEM}_TOO_LARGE) return ${stem}_result_(0, error);
-            if (holds && !error) return ${stem}_result_(item[0], status);
-        }
+        if (chosen >= 0) return ${stem}_result_(chosen, status);
     }
+    return ${stem}_result_(0, ${STEM}_NONE);
 }
 
 static inline ${stem}_config ${stem}_choose_on($parameters_on) {

@@ -1,4 +1,4 @@
-"""Chooses a tuned configuration for any problem, from the nearest problem that was measured.
+"""Chooses a tuned configuration for any problem, from the nearest problems that were measured.
 
 It needs only the standard library: gpubench copies this file into each table that it exports as
 Python. A table is a dict, with these keys among others:
@@ -9,8 +9,9 @@ defaults, presets: the values that a problem may leave out, and the problems tha
 entries: one for each device and problem, with
     device: its name, or None for what did best across the devices;
     problem: the problem's values. Numbers are sizes, and any other value must match exactly;
-    ranking: the configurations that worked, best first. `valid_if` is a Python expression of the
-        sizes, or None if the configuration is known to be valid only for this very problem;
+    ranking: the configurations that worked, best first. `loss` is how much worse than the best
+        each was, or None. `valid_if` is a Python expression of the sizes, or None if the
+        configuration is known to be valid only for this very problem;
     failed: the configurations that failed.
 """
 
@@ -116,6 +117,10 @@ def _ratios(one: Values, other: Values) -> list[float]:
     return [high / low if low > 0 else 1 + (high - low) for low, high in pairs]
 
 
+def _distance(entry: Values, problem: Values) -> float:
+    return math.prod(_ratios(entry["problem"], problem))
+
+
 def is_between(middle: Values, one: Values, other: Values) -> bool:
     sizes = (name for name, value in middle.items() if is_size(value))
     return all(min(one[n], other[n]) <= middle[n] <= max(one[n], other[n]) for n in sizes)
@@ -132,6 +137,22 @@ def _is_near(entry: Values, problem: Values, entries: Sequence[Values]) -> bool:
     )
 
 
+def _ranked_for(problem: Values, entry: Values, farther: Sequence[Values]) -> list[Values]:
+    """An entry's items, by their loss as interpolated with the first entry beyond the problem.
+
+    One that was not measured there is taken to lose the same in both.
+    """
+    ranking: list[Values] = entry["ranking"]
+    beyond = (each for each in farther if is_between(problem, entry["problem"], each["problem"]))
+    if not (other := next(beyond, None)) or any(item["loss"] is None for item in ranking):
+        return ranking
+    there = {i["configuration"]: i["loss"] for i in other["ranking"] if i["loss"] is not None}
+    own, its = _distance(other, problem) - 1, _distance(entry, problem) - 1
+    return sorted(
+        ranking, key=lambda i: own * i["loss"] + its * there.get(i["configuration"], i["loss"])
+    )
+
+
 def candidates(entries: Sequence[Values], problem: Values) -> Iterator[tuple[Values, Values]]:
     """Each entry and item of its ranking that may serve a problem, in order of preference.
 
@@ -142,8 +163,9 @@ def candidates(entries: Sequence[Values], problem: Values) -> Iterator[tuple[Val
     yield from ((entry, item) for entry in measured for item in entry["ranking"])
     near = (entry for entry in entries if entry["failed"] and _is_near(entry, problem, entries))
     failed = {number for entry in near for number in entry["failed"]}
-    for entry in sorted(entries, key=lambda each: math.prod(_ratios(each["problem"], problem))):
-        for item in entry["ranking"]:
+    by_distance = sorted(entries, key=lambda each: _distance(each, problem))
+    for place, entry in enumerate(by_distance):
+        for item in _ranked_for(problem, entry, by_distance[place + 1 :]):
             if item["configuration"] not in failed and holds(item["valid_if"] or "True", problem):
                 yield entry, item
 

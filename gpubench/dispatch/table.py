@@ -80,8 +80,8 @@ class Table:
             those tuned gets what did best across them, with a warning.
         problem: its parameters. Those that had one value in all the tuned problems may be left out.
 
-        They are those of the best configuration at the nearest tuned problem that keeps the
-        constraints here, and has not failed nearby. If there is none, it raises GpubenchError.
+        Their configuration loses least at the tuned problems on either side, keeps the constraints
+        here, and has not failed nearby. If there is none, it raises GpubenchError.
         """
         if not isinstance(name := getattr(device, "name", device), str | None):
             raise GpubenchError(f"device={device!r} must be a Device or its name.")

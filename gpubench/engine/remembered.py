@@ -31,6 +31,7 @@ from gpubench.workloads.base import Workload
 # 1: a JSON file for each entry, with `app`, `device`, `problem` and `tuning`.
 # 2: `source` is a digest of the application as it was tuned. An entry without one always applies.
 # 3: the fields of `Tuned`, with `tuning` and `source` in its `ranking`. Any workload may have one.
+#    A choice's `loss` may be absent.
 FORMAT_VERSION = 3
 
 
@@ -40,11 +41,13 @@ class Choice:
 
     source: what `source_of` gave for it, at the problem that it was tuned on.
     valid_if: what the search's Space asks of other sizes; None if that has no expression.
+    loss: how much worse it was than the best, if that is known.
     """
 
     tuning: dict[str, Any]
     source: str = ""
     valid_if: str | None = TRUE
+    loss: float | None = None
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,12 @@ def _read(entry: dict[str, Any]) -> Tuned:
         problem.pop("problem_size", None)
         return Tuned(*place, problem, [Choice(dict(entry["tuning"]), entry.get("source", ""))])
     ranking = [
-        Choice(from_json(json.dumps(each["tuning"])), each["source"], each["valid_if"])
+        Choice(
+            from_json(json.dumps(each["tuning"])),
+            each["source"],
+            each["valid_if"],
+            None if each.get("loss") is None else float(each["loss"]),
+        )
         for each in entry["ranking"]
     ]
     for each in ranking:
@@ -277,7 +285,6 @@ def _as_entry(tuned: Tuned) -> dict[str, Any]:
         return to_json(dict(sorted(tuning.items())))
 
     ranking = [
-        {"configuration": key(each.tuning), "valid_if": each.valid_if, "choice": each}
-        for each in tuned.ranking
+        vars(each) | {"configuration": key(each.tuning), "choice": each} for each in tuned.ranking
     ]
     return {"problem": tuned.problem, "ranking": ranking, "failed": list(map(key, tuned.failed))}

@@ -21,7 +21,19 @@ def chosen(table, *sizes, **more):
 
 
 def test_the_nearest_size_is_that_with_the_least_ratio(table_of):
-    assert chosen(table_of(TIMES), 0, 100, 999, 1001, 10**5 + 1, 10**30) == [1, 1, 1, 4, 16, 16]
+    table = table_of({100: {1: 1}, 10_000: {4: 1}, 10**6: {16: 1}})
+    assert chosen(table, 0, 100, 999, 1001, 10**5 + 1, 10**30) == [1, 1, 1, 4, 16, 16]
+
+
+def test_between_two_sizes_the_losses_at_both_count(table_of):
+    # At 1,536 the shares are 0.4 and 0.6, so WG=1 is expected to lose 9%, and WG=4 24%.
+    table = table_of({1024: {1: 1, 4: 1.6}, 2048: {1: 1.15, 4: 1}})
+    assert chosen(table, 1536, 1700, 1800, 2048, 3000) == [1, 1, 4, 4, 4]
+
+
+def test_a_stand_in_at_one_size_keeps_its_loss_at_the_others(table_of):
+    times = {512: {1: 1, 2: 2, 4: 3}, 1024: {4: 1, 2: 1.03, 1: 1.08}}
+    assert chosen(table_of(times, constraints=["n % WG == 0"]), 768) == [1]
 
 
 def test_the_runner_up_serves_where_a_constraint_rules_out_the_winner(table_of):

@@ -76,6 +76,12 @@ def test_what_failed_in_another_search_is_not_used_near_it():
 
 
 @pytest.mark.slow
+def test_between_two_sizes_the_losses_at_both_count():
+    command = printing("echo time $(( $2 == 1 ? 100 + $1 / 100 : 100 + (2000 - $1) / 5 ))")
+    tune(command, {"n": [1000, 2000], "WG": [1, 4]})
+    assert [run(command, {"n": n}).WG.item() for n in (1600, 1950)] == [1, 4]
+
+
 def test_a_value_that_is_asked_for_must_be_the_winners():
     command = printing(problem=[])
     tune(command, {"n": 40, "WG": [1, 4]})
