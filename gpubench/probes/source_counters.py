@@ -104,7 +104,7 @@ class SourceCounterProbe(Probe):
                 return Readings.none(
                     names,
                     f"Nsight Compute's source counters are not as gpubench knows them ({error!r}). "
-                    "It reads those of release 2026.1.",
+                    "It reads those of releases 2025.3 and 2026.1.",
                 )
         return readings_of(LineTable(runner.device.name, NVIDIA, kernels), COUNTED)
 
@@ -178,7 +178,7 @@ def by_line(
             kernel.active_lanes += each.count(LANES)
             place = lines.get((each.address, each.sass), NOWHERE)
             for row, counts in _accesses(each, place):
-                kernel.row_like(row).add(requests=each.count(EXECUTED), **counts)
+                kernel.row_like(row).add(**counts)
             if index in idle:
                 row = kernel.row_like(Row(*place, "", "branch"))
                 row.add(requests=each.count(EXECUTED), idle_lanes=idle[index])
@@ -195,14 +195,18 @@ def _accesses(each: Instruction, place: Place) -> Iterator[tuple[Row, dict[str, 
     is_atomic = opcode.startswith(("ATOM", "RED"))
     operation = "atomic" if is_atomic else "store" if opcode.startswith("ST") else "load"
     width = int(bits) // 8 if (bits := each.cells[BITS]).isdecimal() else None
+    # ncu counts a warp that skips the instruction by its predicate, though it requests nothing.
+    # A request has an active lane, and takes a cache line or a wavefront.
+    most = min(each.count(EXECUTED), each.count(LANES_ON))
     if ("Global" in space or SECTORS in each.cells) and (sectors := each.count(SECTORS)):
         ideal = min(sectors, each.count(f"{SECTORS} Ideal"))
         counts = {"sectors": sectors, "ideal_sectors": ideal, "cache_lines": each.count(TAGS)}
+        counts["requests"] = min(most, counts["cache_lines"] or sectors)
         yield Row(*place, "global", operation, width=width), counts
     if ("Shared" in space or WAVEFRONTS in each.cells) and (passes := each.count(WAVEFRONTS)):
         ideal = min(passes, each.count(f"{WAVEFRONTS} Ideal"))
         row = Row(*place, "local", "store" if opcode == "LDGSTS" else operation, width=width)
-        yield row, {"wavefronts": passes, "ideal_wavefronts": ideal}
+        yield row, {"requests": min(most, passes), "wavefronts": passes, "ideal_wavefronts": ideal}
 
 
 def _idle_lanes(code: Sequence[Instruction]) -> dict[int, float]:

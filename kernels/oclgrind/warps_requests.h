@@ -78,6 +78,9 @@ public:
                 units.push_back(lane->address / unit);
             addPasses(columns, operation == Operation::Atomic, sums);
         }
+        // As ncu has it: the passes that these lanes would need if they were side by side.
+        if (operation != Operation::Atomic)
+            sums.ideal += (lanes.size() - 1) / together + 1;
     }
 
 private:
@@ -114,7 +117,7 @@ private:
             mostTurns = std::max(mostTurns, turns);
         }
         sums.cost += *std::max_element(depths.begin(), depths.end());
-        sums.ideal += isAtomic ? mostTurns : 1;
+        sums.ideal += isAtomic ? mostTurns : 0;
     }
 
     const Geometry geometry;

@@ -120,6 +120,14 @@ def test_launches_add_up_at_the_lines_of_the_users_source(read_through):
     assert readings.by_kernel["gpu_excess_wavefronts"] == {"f": 62}
 
 
+def test_warps_that_skip_an_access_by_its_predicate_make_no_request(read_through):
+    skipped = quoted("@!P0 STG.E [R4.64], R2", 32, 1024, 5, 0, "Global", 32, 2, 0, 0, 5, 2)
+    never = quoted(*CODE[7][1:])
+    texts = {view: text.replace(never, skipped) for view, text in views().items()}
+    store = rows_of(read_through(stand_in(texts)))[8, "global", "store"]
+    assert (store.requests, store.sectors) == (2, 5)
+
+
 def test_idle_lanes_go_to_the_loop_the_skip_or_the_exit_that_reaches_over_them(read_through):
     rows = rows_of(read_through(stand_in(views())))
     found = [(rows[n, "", "branch"].divergent, rows[n, "", "branch"].idle_lanes) for n in (7, 8, 9)]

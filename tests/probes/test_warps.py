@@ -58,6 +58,7 @@ LOCAL = {
     "banks_64_shared": ("((volatile __local long *)tile)[i / 2];", (1, 1, 1)),
     "banks_128": ("((volatile __local int4 *)tile)[i] = 0;", (1, 4, 4)),
     "banks_128_column": ("((volatile __local int4 *)tile)[8 * i] = 0;", (1, 32, 4)),
+    "banks_128_sparse": ("{ if (i % 8 == 0) ((volatile __local int4 *)tile)[i] = 0; }", (1, 4, 1)),
     "banks_one_counter": ("atomic_inc(tile);", (1, 32, 32)),
     "banks_counters": ("atomic_inc(tile + 32 * i);", (1, 32, 1)),
 }
