@@ -23,8 +23,8 @@ def findings(workload, device):
 
 
 def listed(table):
-    lines = table.line.astype("Int64").astype("string").radd(":").fillna("")
-    return " ".join(table.kind + lines) or "nothing"
+    places = zip(table.kind, table.line.fillna(0), strict=True)
+    return " ".join(f"{kind}:{line}" if line else kind for kind, line in places) or "nothing"
 
 
 def score(pair, device):

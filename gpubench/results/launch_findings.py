@@ -145,6 +145,11 @@ def _occupancy(point: Evidence, kernel: str) -> Finding | None:
     wanted = min(ENOUGH_OCCUPANCY, items / (point.number("launch_units") * limits.items))
     if share > LOW_OCCUPANCY or not wanted > share:
         return None
+    # Values that overflow the registers are one cause, which the finding on the spill names.
+    if cause == occupancy.REGISTERS and registers >= MOST_REGISTERS:
+        spill = _spill(point, kernel)
+        if spill and not spill.gain < LEAST_GAIN:
+            return None
     needed = math.ceil(ENOUGH_OCCUPANCY * limits.items / group_size)
     has, advice = {
         occupancy.REGISTERS: (

@@ -1,6 +1,7 @@
 """Uncoalesced accesses, bank conflicts and divergence, from what warps did at each line."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -80,7 +81,8 @@ def _idle(rows: pd.DataFrame) -> pd.Series:
 
 def _place(row: Row) -> str:
     place = f"Line {row.line}" if row.line else f"Code in {row.kernel} with no known line"
-    return f"{place} of {row.file}" if row.file and row.line else place
+    file = Path(row.file).name if Path(row.file).is_absolute() else row.file
+    return f"{place} of {file}" if file and row.line else place
 
 
 def _origin(row: Row) -> str:

@@ -57,6 +57,12 @@ def test_each_pattern_gets_its_own_advice(row, kind, evidence, advice):
     assert found.kind == kind and evidence in found.evidence and advice in found.advice
 
 
+def test_a_file_is_named_without_the_users_folders():
+    row = access(sectors=32)
+    row.file = "/home/someone/gather.py"
+    assert first(rows=[row]).evidence.startswith("Line 3 of gather.py reads")
+
+
 def test_counted_evidence_is_not_called_simulated():
     found = first(rows=[access(sectors=32, stride=None, stride_share=None)], counted=True)
     assert found.basis == "measured" and "simulated" not in found.evidence
@@ -180,6 +186,12 @@ def test_a_spill_is_found_but_not_the_stack_of_a_sine():
     assert kinds(explanation(private_memory=32)) == ["memory_bound"]
     assert "constants" in first(private_memory=256).advice
     assert "smaller tiles" in first(private_memory=800, registers=255).advice
+
+
+def test_full_registers_are_a_spill_if_much_overflows_and_else_low_occupancy():
+    assert kinds(explanation(private_memory=800, registers=255)) == ["spill", "memory_bound"]
+    small = explanation(private_memory=4, registers=255, bytes_read=1e10, time=1.0)
+    assert kinds(small)[0] == "occupancy" and "spill" not in kinds(small)
 
 
 def test_a_launch_that_cannot_fill_the_device_is_too_small_whatever_its_occupancy():
