@@ -2,7 +2,7 @@
 
 pip install kernel-tuner
 python benchmarks/priors.py cards [FOLDER] [--seeds 10]
-python benchmarks/priors.py sizes [FOLDER] [--seeds 10]
+python benchmarks/priors.py sizes [FOLDER] [--seeds 10] [--recorded-on cpu]
 
 `cards` leaves one card out of each family of spaces in FOLDER, by default $GPUBENCH_SAMPLES/spaces,
 and gives it the others as the prior: whole, searched briefly, shuffled or reversed. The settings
@@ -80,8 +80,8 @@ def problems_of(trials):
     return [trials.isel(trial=groups == group) for group in range(groups.max() + 1)]
 
 
-def by_size(folder, seeds):
-    for path in sorted(folder.glob("*.nc")):
+def by_size(folder, recorded_on, seeds):
+    for path in sorted(folder.glob(f"{recorded_on}_*.nc")):
         trials = to_trials(gb.load(path))
         trials = trials.isel(trial=trials["status"].values != "invalid")
         sizes = problems_of(trials)
@@ -122,6 +122,7 @@ def main():
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--recorded-on", default="h200", help="how the recordings' names begin")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     if options.across == "cards":
@@ -129,7 +130,7 @@ def main():
         rows = list(by_card(folder, seeds))
     else:
         folder = options.folder or Path(__file__).parent / "spaces"
-        rows = list(by_size(folder, seeds))
+        rows = list(by_size(folder, options.recorded_on, seeds))
     if not rows:
         raise SystemExit(f"No spaces in {folder}.")
 

@@ -33,10 +33,10 @@ SPACES = {
         | {"ring_blocks": [1, 4, 16, 32, 128]},
     },
     "gpu": {
-        "gemm": {"n": [384, 768, 1280, 2048, 3072]}
+        "gemm": {"n": [256, 384, 768, 1280, 2048]}
         | TILED
-        | {"group_size": [64, 128, 256], "tile_n": [32, 64, 128], "tile_k": [8, 16, 32]}
-        | {"work_m": [2, 4, 8], "work_n": [4, 8], "vector_width": [1, 4]}
+        | {"group_size": [64, 128, 256], "tile_n": [32, 64, 128], "tile_k": [8, 32]}
+        | {"work_m": [2, 4, 8], "work_n": [4, 8], "vector_width": 4}
         | {"stage_a": [False, True], "stage_b": True},
         "conv2d": {"rows": [128, 360, 1080, 2160, 4320], "cols": 3840}
         | TILED
@@ -48,7 +48,7 @@ SPACES = {
         | {"ring_blocks": [1, 4, 16, 32, 128]},
     },
 }
-# A CPU's speed drifts, so it needs a sweep's rounds. A card is steady, and has 6,000 points.
+# A CPU's speed drifts, so it needs a sweep's rounds. A card is steady, and has 4,000 points.
 MEASURE = {
     "cpu": partial(gb.run, protocol=gb.Protocol(warmup=0.002, budget=0.08, rounds=6)),
     "gpu": partial(gb.tune, strategy="full", protocol=gb.Protocol(warmup=0.001, budget=0.02)),
