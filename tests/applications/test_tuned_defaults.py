@@ -22,7 +22,7 @@ values = { a = 1, b = 1, c = 1, d = 1 }
 kind = "gpu"
 values = { a = 2 }
 [[configuration]]
-device = "H100"
+hopper = true
 backend = "cuda"
 values = { b = 2 }
 [[configuration]]
@@ -59,6 +59,14 @@ def test_later_configurations_override_earlier_ones_where_they_apply(devices, mo
 
 
 @APPS
+def test_an_h200_has_the_defaults_of_an_h100(app, devices):
+    h200 = dataclasses.replace(devices["h100"], name="NVIDIA H200")
+    for size in app.presets:
+        asked = {"problem_size": size}
+        assert resolved(app, asked, h200) == resolved(app, asked, devices["h100"])
+
+
+@APPS
 def test_the_default_is_tuned_and_can_run_at_every_size_on_every_kind_of_device(app, devices):
     for device in devices.values():
         for size in app.presets:
@@ -79,7 +87,7 @@ def test_a_tuning_parameter_that_is_named_gets_a_variant_that_reads_it(app, devi
 def test_a_shipped_table_has_only_known_conditions(app):
     table = tomllib.loads((BUNDLED / "data" / "tuned" / f"{app.name}.toml").read_text())
     for entry in table["configuration"]:
-        assert entry.keys() <= {"kind", "backend", "device", "at_least", "values"}
+        assert entry.keys() <= {"kind", "backend", "hopper", "at_least", "values"}
 
 
 @pytest.mark.parametrize("name", sorted(gb.apps().keys() - {"beamformer"}))

@@ -18,14 +18,14 @@ def shipped(app: str, device: Device, **sizes: float) -> dict[str, Any]:
     """The values in `data/tuned/<app>.toml` for this device and these sizes.
 
     Each `[[configuration]]` that applies overrides those above it. One applies unless its `kind`,
-    `backend`, `device` (part of the name) or `at_least` (a table of sizes) says otherwise.
+    `backend`, `hopper` (only for an H100 or H200) or `at_least` (a table of sizes) says otherwise.
     """
     values: dict[str, Any] = {}
     for entry in _configurations(app):
         is_large = all(sizes[name] >= least for name, least in entry.get("at_least", {}).items())
         wanted = entry.get("kind", device.kind), entry.get("backend", device.backend)
-        is_named = entry.get("device", "") in device.name
-        if is_large and is_named and wanted == (device.kind, device.backend):
+        suits_chip = is_hopper(device) or not entry.get("hopper")
+        if is_large and suits_chip and wanted == (device.kind, device.backend):
             values |= entry["values"]
     return values
 
