@@ -2,7 +2,8 @@
 
 pip install parasail  # for the CPU's rows
 
-All use warm caches. A solve of several launches counts from its first start to its last end.
+All use warm caches. On a card, both sides of a ratio are CUPTI's times without the gaps between
+launches, which are Python's. On a CPU the gaps count, as they do for a library on the host's clock.
 """
 
 import argparse
@@ -81,14 +82,6 @@ CPU_ROWS = [
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 
 
-def seconds(point):
-    """The median over repeats. Only a verified point has a time."""
-    if not point.verified.all():
-        raise gb.GpubenchError(f"{point.status.values}: {point.message.values}")
-    has_several = "launches" in point and (point.launches.sum("kernel") > 1).any()
-    return float((point.span_time if has_several else point.time).median())
-
-
 def work(point, metric):
     """What the metric counts in one solve."""
     return float((point[metric] * point.time).median())
@@ -104,6 +97,14 @@ class Table:
     def __init__(self, devices, libraries, protocol):
         self.devices, self.libraries, self.protocol = devices, libraries, protocol
         self.ceilings = {}
+
+    def seconds(self, point):
+        """The median over repeats. Only a verified point has a time."""
+        if not point.verified.all():
+            raise gb.GpubenchError(f"{point.status.values}: {point.message.values}")
+        has_several = "launches" in point and (point.launches.sum("kernel") > 1).any()
+        with_gaps = has_several and self.devices == ["cpu"]
+        return float((point.span_time if with_gaps else point.time).median())
 
     def measured(self, row, device):
         """By label. A library is the same on either back end, so it runs beside the first."""
@@ -123,14 +124,14 @@ class Table:
             kernel = KERNELS[row.beside]()
             devices = self.devices[:1] if kernel.language == "cuda" else self.devices
             runs = [gb.run(kernel, device=each, protocol=self.protocol) for each in devices]
-            rate = work(runs[0], "flops") / min(map(seconds, runs))
+            rate = work(runs[0], "flops") / min(map(self.seconds, runs))
             return work(ours, row.unit) / rate, row.beside
         right = {name: each for name, each in libraries.items() if each.verified.all()}
-        return min((seconds(each), name) for name, each in (right or libraries).items())
+        return min((self.seconds(each), name) for name, each in (right or libraries).items())
 
     def cells(self, row):
         found = [self.measured(row, device) for device in self.devices]
-        times, ours = [seconds(each["ours"]) for each in found], found[0].pop("ours")
+        times, ours = [self.seconds(each["ours"]) for each in found], found[0].pop("ours")
         metric = row.unit or gb.apps()[row.app].metrics[0].name
         rate = work(ours, metric) / min(times)
         if row.app in ("stream", "peak"):
@@ -140,7 +141,7 @@ class Table:
         if not row.beside:
             return [*cells, "", ""]
         theirs, name = self.to_beat(row, ours, found[0])
-        return [*cells, f"{name}, {spelled(theirs, 's')}", f"{theirs / min(times):.2f}"]
+        return [*cells, f"{name}, {spelled(theirs, 's')}", f"{theirs / times[0]:.2f}"]
 
 
 def main(kind, apps):
