@@ -81,7 +81,8 @@ def ranked(ds: xr.Dataset, metrics: Sequence[str]) -> Ranking:
     """`ds` has been through `with_inputs_group`. The rows hold `metrics` too."""
     objectives = [name for name in objectives_of(ds) if name in ds] or ["time"]
     metric, names = objectives[0], list(dict.fromkeys([*objectives, *metrics]))
-    rows = table(ds, names, pooled=True, extra=ranking_columns(ds))
+    extra = [*ranking_columns(ds), *["search_note"] * ("search_note" in ds)]
+    rows = table(ds, names, pooled=True, extra=extra)
     separate = separate_labels(ds)
     rows[PROBLEM] = _problems(rows, separate)
     scored = in_order(ds, rows, metric)
@@ -146,7 +147,7 @@ def answer(ranking: Ranking, left_out: LeftOut) -> Answer:
     else:
         found = _several_winners(ranking, left_out)
     kind = "Measurement" if kind == "Sweep" and len(rows) == 1 else kind
-    return replace(found, kind=kind, notes=[*found.notes, *_gaps(rows), *_search_notes(ds)])
+    return replace(found, kind=kind, notes=[*found.notes, *_gaps(rows), *_search_notes(ranking)])
 
 
 def is_search(ds: xr.Dataset) -> bool:
@@ -381,6 +382,12 @@ def _gaps(rows: pd.DataFrame) -> list[str]:
     ]
 
 
-def _search_notes(ds: xr.Dataset) -> list[str]:
-    texts = dict.fromkeys(ds["search_note"].values.ravel().tolist()) if "search_note" in ds else {}
-    return [parts.cut(text, 300) for text in texts if text and isinstance(text, str)][:3]
+def _search_notes(ranking: Ranking) -> list[str]:
+    """How the searches ended. Each problem had its own, with its own budget."""
+    rows, notes = ranking.rows, []
+    if "search_note" in rows:
+        total = rows[PROBLEM].nunique()
+        for text, count in rows.groupby("search_note")[PROBLEM].nunique().items():
+            scope = f"In {count:,} of {total:,} problems: " * (total > 1)
+            notes += [parts.cut(f"{scope}{text}", 300)] * bool(text)
+    return notes[:3]

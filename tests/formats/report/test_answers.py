@@ -96,6 +96,13 @@ def test_two_objectives_give_a_front_and_no_winner():
     assert cells(found, "variant") == ["local", "tuned"]
 
 
+def test_the_end_of_a_search_is_told_for_each_problem():
+    one, two = ladder([3, 1, 2]), ladder([3, 6, 1, 2, 2, 4], n=(512, 1024))
+    assert "All 3 points were tried." in answer(gb.tune(one, progress=False)).notes
+    notes = answer(gb.tune(two, progress=False)).notes
+    assert "In 2 of 2 problems: All 3 points were tried." in notes
+
+
 def test_another_tools_file_is_ranked_with_its_doubts(load_text):
     found = answer(load_text("WG,time_ms\n32,2.5\n64,1.5\n", "times.csv"))
     assert (found.kind, found.headline) == ("Imported results", "WG = 64 is fastest, at 1.5 ms")
