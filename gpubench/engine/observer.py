@@ -83,16 +83,11 @@ class ObservingSupervisor(Supervisor):
             return Outcome(Status.PENDING if isinstance(error, Killed) else error.status, {})
 
     def _for_observed_worker(self, point: Point, task: Task) -> Task:
-        build, compilers = task.build, self._compilers
+        build = task.build
         if not point.workload.needs_driver:
             self._await_builds(point)
             return task
-        if (
-            compilers
-            and compilers.device == point.device
-            and not build.includes_files
-            and (prebuilt := compilers.take(build, self._stop, keep=True))
-        ):
+        if not build.includes_files and (prebuilt := self._prebuilt(point, task, keep=True)):
             return dataclasses.replace(task, prebuilt=prebuilt)
         apart = dataclasses.replace(build, options=(*build.options, OBSERVED_BUILD))
         return dataclasses.replace(task, build=apart)

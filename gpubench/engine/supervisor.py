@@ -29,7 +29,7 @@ from gpubench.engine.environment import DEFAULT_SETTINGS, SHARED, WorkerSettings
 from gpubench.engine.locks import TemporaryFolder, alone_on, sharing_the_cores
 from gpubench.engine.pool import ATTEMPTS, KILLED_OFTEN, CompilerCrashed, SharedCache, Worker
 from gpubench.measure.link import Phase
-from gpubench.measure.runner import Task
+from gpubench.measure.runner import Prebuilt, Task
 from gpubench.workloads.base import Point
 
 # A probe waits for many short solves at once, for about a quarter of this.
@@ -46,8 +46,8 @@ MOST_COMPILERS = 14
 # Each compiler holds a context, which takes about this much of the host and of a GPU.
 BYTES_PER_COMPILER = 600 << 20
 SHARE_OF_MEMORY = 0.2
-# With a GPU, the supervisor and the measuring worker need a core each meanwhile.
-CORES_LEFT_FREE = {"gpu": 2}
+# With a GPU, the supervisor and the measuring worker need a core each. A CPU's worker builds too.
+CORES_LEFT_FREE = {"gpu": 2, "cpu": 1}
 
 # A function is asked what this many points will compile, so that the compilers start soon.
 ASKED_AT_ONCE = 16
@@ -55,7 +55,6 @@ ASKED_AT_ONCE = 16
 # What a driver is to compile, or a function that compiles into a library's own cache.
 Buildable = Build | Callable[[], None]
 WorkerKey = tuple[Device, WorkerSettings, int]  # the last is the repeat
-Prebuilt = tuple[bytes | None, float]
 
 
 class Unusable(PointError):
@@ -132,11 +131,8 @@ class Supervisor:
         """A worker that is killed from outside, or by its compiler, is given another try."""
         for _ in range(ATTEMPTS):
             try:
-                compilers = self._compilers if method == "measure" and not task.prebuilt else None
-                if compilers and compilers.device == point.device:
-                    task = dataclasses.replace(
-                        task, prebuilt=compilers.take(task.build, self._stop)
-                    )
+                if method == "measure" and not task.prebuilt:
+                    task = dataclasses.replace(task, prebuilt=self._prebuilt(point, task))
                 with contextlib.suppress(CompilerCrashed):
                     return self._call(method, point, task, more, on_progress)
                 return self._call(method, point, task, more, on_progress)
@@ -151,6 +147,16 @@ class Supervisor:
                     raise point.workload.with_hint(error) from None
                 raise
         raise Killed(Status.CRASHED, f"{death} {KILLED_OFTEN}")
+
+    def _prebuilt(self, point: Point, task: Task, *, keep: bool = False) -> Prebuilt | None:
+        """Wait for the task's build, if it was submitted. A CPU's worker builds meanwhile."""
+        compilers, worker = self._compilers, self._worker
+        if not compilers or compilers.device != point.device:
+            return None
+        is_open = worker and worker.device == point.device and not worker.settings.workload
+        if worker and is_open and point.device.kind == "cpu":
+            compilers.share_with(worker, task.protocol.build_timeout, self._stop)
+        return compilers.take(task.build, self._stop, keep=keep)
 
     def _shows_the_cards_after(self, error: PointError, point: Point) -> bool:
         """Where inputs or a reference cannot be made with the GPUs hidden, try once with them."""
@@ -397,6 +403,17 @@ class Compilers:
         if self.device.kind == "gpu" and build in self._builds and self._builds[build].cancel():
             del self._builds[build]
 
+    def share_with(self, worker: Worker, timeout: float, stop: threading.Event) -> None:
+        """Have a measuring worker take builds that have not begun, until none is left."""
+        for build, queued in self._builds.items():
+            if worker.alive and not callable(build) and queued.cancel():
+                self._builds[build] = future = Future[Prebuilt | None]()
+                try:
+                    with sharing_the_cores(stop):
+                        future.set_result(self._build_in(worker, build, timeout, stop))
+                except PointError as error:
+                    future.set_exception(error)
+
     def take(
         self, build: Buildable, stop: threading.Event, *, keep: bool = False
     ) -> Prebuilt | None:
@@ -412,19 +429,25 @@ class Compilers:
         return future.result()
 
     def _build(self, build: Buildable, timeout: float) -> Prebuilt | None:
-        deadlines, stop = pool.START_DEADLINE | {Phase.BUILD: timeout}, self._stop
-        with sharing_the_cores(stop):
+        with sharing_the_cores(self._stop):
             worker = pool.take(self.device, owner=self) or Worker(device=self.device)
             try:
-                return worker.call("build", self.device, build, stop=stop, deadlines=deadlines)
-            except PointError as error:
-                is_the_source = error.status in (Status.BUILD_FAILED, Status.TIMEOUT)
-                if is_the_source and not isinstance(error, Killed | CompilerCrashed):
-                    raise
-                return None
+                return self._build_in(worker, build, timeout, self._stop)
             finally:
                 if worker.alive:
                     pool.keep(worker, self.device, owner=self)
+
+    def _build_in(
+        self, worker: Worker, build: Buildable, timeout: float, stop: threading.Event
+    ) -> Prebuilt | None:
+        deadlines = pool.START_DEADLINE | {Phase.BUILD: timeout}
+        try:
+            return worker.call("build", self.device, build, stop=stop, deadlines=deadlines)
+        except PointError as error:
+            is_the_source = error.status in (Status.BUILD_FAILED, Status.TIMEOUT)
+            if is_the_source and not isinstance(error, Killed | CompilerCrashed):
+                raise
+            return None
 
     def close(self) -> None:
         self._stop.set()

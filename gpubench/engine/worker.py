@@ -27,7 +27,7 @@ from gpubench.core.system import fcntl, resource
 from gpubench.engine.environment import DEFAULT_SETTINGS, SHARED, WorkerSettings
 from gpubench.measure.link import Link, Phase, PhaseClock
 from gpubench.measure.loop import measure
-from gpubench.measure.runner import Runner, Task
+from gpubench.measure.runner import Prebuilt, Runner, Task
 from gpubench.measure.verification import Outputs
 from gpubench.probes import probes
 from gpubench.workloads.base import WorkerContext, Workload
@@ -169,13 +169,14 @@ class Requests:
     def builds(self, token: str, _: Task, tasks: list[Task]) -> Any:
         return self._workload(token).builds(self._context, tasks)
 
-    def build(
-        self, device: Device, build: Build | Callable[[], None]
-    ) -> tuple[bytes | None, float] | None:
-        """Compile for another worker, which gets the binary or finds it in the compiler's cache."""
+    def build(self, device: Device, build: Build | Callable[[], None]) -> Prebuilt | None:
+        """Compile ahead. Another worker gets the binary, or finds it in the compiler's cache."""
         if callable(build):
             self._link.enter(Phase.BUILD)
             return build()
+        if isinstance(context := getattr(self, "_context", None), DeviceContext):
+            module, seconds = context.module(build)  # it may well measure this one itself
+            return context.runtime.binary(module), seconds
         self._compiler = self._compiler or open_device(device)
         self._link.enter(Phase.BUILD)
         started = time.perf_counter()

@@ -27,6 +27,9 @@ AVERAGED_STEPS, AVERAGING_SECONDS = 1000, 1e-3
 FIXED_ADDITIONS = 3000
 NOT_COMPILED = "only kernels that gpubench compiles have this"
 
+# A build's binary, where the driver's cache does not pass it on, and the seconds that it took.
+Prebuilt = tuple[bytes | None, float]
+
 
 class Visit(typing.NamedTuple):
     """Which of a point's rounds a task is.
@@ -61,7 +64,7 @@ class Task:
     protocol: Protocol
     screening: bool = False
     cutoff: float = math.inf
-    prebuilt: tuple[bytes | None, float] | None = None
+    prebuilt: Prebuilt | None = None
     visit: Visit = Visit()  # noqa: RUF009
 
     @property

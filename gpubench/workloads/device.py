@@ -49,7 +49,16 @@ from gpubench.measure.device_memory import DeviceBuffer, Harness, Workspace
 from gpubench.measure.link import Link, NoLink, Phase
 from gpubench.measure.loop import FEWEST_SAMPLES, MIN_SHARE_OF_BUDGET
 from gpubench.measure.poison import POISONS
-from gpubench.measure.runner import Invocation, Meter, Runner, Task, Timing, Usage, averaged
+from gpubench.measure.runner import (
+    Invocation,
+    Meter,
+    Prebuilt,
+    Runner,
+    Task,
+    Timing,
+    Usage,
+    averaged,
+)
 from gpubench.measure.verification import Inputs, Outputs
 from gpubench.workloads import single_solve
 from gpubench.workloads.base import WorkerContext, Workload
@@ -57,8 +66,8 @@ from gpubench.workloads.problem import Problem
 from gpubench.workloads.varied_inputs import refuse_kept_answers
 
 PYTHON_SCALARS: dict[type, Any] = {int: np.int32, bool: np.int32, float: np.float32}
-# Enough for a search's finalists; and for most sweeps, which return to their builds in each round.
-KEPT_MODULES, KEPT_FOR_ROUNDS = 16, 64
+# Enough for what a search builds ahead, and for most sweeps, which return to theirs in each round.
+KEPT_MODULES = 64
 MOST_ROUND_TRIPS = 5 * BATCHES
 # Solves queued between two waits of a burst.
 MOST_QUEUED = 256
@@ -154,17 +163,17 @@ class DeviceContext(WorkerContext):
         context.harness.calibrate()
         return context
 
-    def module(self, task: Task) -> tuple[Any, float]:
-        """The task's compiled kernels, and the seconds that building them took."""
-        if task.build not in self._modules:
+    def module(self, build: Build, prebuilt: Prebuilt | None = None) -> tuple[Any, float]:
+        """The compiled kernels, and the seconds that building them took."""
+        if build not in self._modules:
             self.link.enter(Phase.BUILD)
-            binary, seconds = task.prebuilt or (None, 0.0)
+            binary, seconds = prebuilt or (None, 0.0)
             started = time.perf_counter()
-            module = self.runtime.build(task.build, binary)
-            self._modules[task.build] = module, seconds + time.perf_counter() - started
-            while len(self._modules) > (KEPT_FOR_ROUNDS if task.visit.batch else KEPT_MODULES):
+            module = self.runtime.build(build, binary)
+            self._modules[build] = module, seconds + time.perf_counter() - started
+            while len(self._modules) > KEPT_MODULES:
                 del self._modules[next(iter(self._modules))]
-        return self._modules[task.build]
+        return self._modules[build]
 
     def drop_problem(self) -> None:
         if self._problem:
@@ -553,7 +562,7 @@ class DeviceRunner(Runner):
 
     @cached_property
     def _solver(self) -> Solver:
-        module, self._build_time = self._context.module(self.task)
+        module, self._build_time = self._context.module(self.task.build, self.task.prebuilt)
         self._problem = self._context.problem(DeviceProblem, self._workload, self.task)
         self.link.enter(Phase.HOST)
         return Solver(self._context, self._workload, module, self.task.config, self._problem.inputs)
@@ -760,7 +769,7 @@ class DeviceRunner(Runner):
         return self._warm_solver.ctx.usage()
 
     def compiled(self, *, disassembled: bool = False) -> dict[str, str | bytes]:
-        module, _ = self._context.module(self.task)
+        module, _ = self._context.module(self.task.build, self.task.prebuilt)
         self.link.enter(Phase.BUILD)
         return self._context.runtime.compiled(module, disassembled=disassembled)
 

@@ -18,7 +18,7 @@ import support
 from support import QUICK, saxpy, statuses
 
 import gpubench as gb
-from gpubench.engine import pool
+from gpubench.engine import pool, supervisor
 from gpubench.engine.locks import holding
 
 pytestmark = pytest.mark.soak
@@ -90,6 +90,35 @@ def test_a_build_has_a_deadline_of_its_own():
             saxpy(source), {"SLOW": 1}, protocol=gb.Protocol(build_timeout=0.5), device="cpu"
         )
     assert statuses(ds) == ["timeout"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "status"), [("#error no", "build_failed"), ("void f() { M40 }", "timeout")]
+)
+def test_a_cpus_worker_builds_ahead_and_a_bad_build_costs_one_point(monkeypatch, fault, status):
+    """The only other compiler is held up, so the measuring worker meets the bad build."""
+    call, build, measured_by, built_by = pool.Worker.call, supervisor.Compilers._build, set(), set()
+
+    def noting(worker, method, *arguments, **options):
+        {"measure": measured_by, "build": built_by}.get(method, set()).add(worker)
+        return call(worker, method, *arguments, **options)
+
+    def late(compilers, *arguments):
+        wait_for(lambda: built_by)
+        return build(compilers, *arguments)
+
+    monkeypatch.setattr(supervisor, "core_count", lambda: 2)
+    monkeypatch.setattr(supervisor.Compilers, "_build", late)
+    monkeypatch.setattr(pool.Worker, "call", noting)
+    doubling = "".join(f"#define M{i + 1} M{i} M{i}\n" for i in range(40))
+    source = f"#define M0 ;\n{doubling}#if COPY == 3\n{fault}\n#endif\n{support.SAXPY}"
+    protocol = gb.Protocol(samples=3, build_timeout=5)
+    ds = gb.tune(
+        saxpy(source), {"COPY": range(6)}, strategy="full", device="cpu", protocol=protocol
+    )
+    found = dict(zip(ds.COPY.values.tolist(), statuses(ds), strict=True))
+    assert found == dict.fromkeys(range(6), "ok") | {3: status}
+    assert status == "timeout" or built_by & measured_by  # a late worker is replaced
 
 
 def test_cancel_stops_an_endless_kernel_and_keeps_the_rest():
