@@ -58,11 +58,7 @@ def to_trials(ds: xr.Dataset) -> xr.Dataset:
 
 def _retyped(trials: xr.Dataset) -> xr.Dataset:
     """With boolean flags again, which xarray's `where` and `merge` turn into numbers."""
-    flags = [
-        *schema.FLAGS,
-        *(n for n, (kind, _) in schema.SEARCH_VARIABLES.items() if kind is bool),
-    ]
-    numeric = (trials[n] for n in flags if n in trials.data_vars and trials[n].dtype != bool)
+    numeric = (trials[n] for n in schema.flag_names(trials) if trials[n].dtype != bool)
     return trials.assign({flag.name: flag.copy(data=flag.values == 1) for flag in numeric})
 
 

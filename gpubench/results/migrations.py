@@ -47,6 +47,6 @@ def migrated(ds: xr.Dataset) -> xr.Dataset:
     return ds
 
 
-def _with_value(text: str, name: str, value: str) -> str:
-    """A point's parameters as JSON, with one more. A point that was never run has no text."""
-    return text and json.dumps(json.loads(text) | {name: value})
+def _with_value(text: str | float, name: str, value: str) -> str | float:
+    """A point's parameters as JSON, with one more. A gap has no text, or the NaN of `where`."""
+    return json.dumps(json.loads(text) | {name: value}) if isinstance(text, str) and text else text

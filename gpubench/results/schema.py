@@ -191,11 +191,19 @@ def has_versions(ds: xr.Dataset) -> bool:
     return role_of(ds, "variant") == "label"
 
 
+def flag_names(ds: xr.Dataset) -> list[str]:
+    """The variables that are true or false, even once `where` or `merge` has made them numbers."""
+    of_a_search = (name for name, (kind, _) in SEARCH_VARIABLES.items() if kind is bool)
+    return [name for name in (*FLAGS, *of_a_search) if name in ds.data_vars]
+
+
 def numeric_names(ds: xr.Dataset) -> list[str]:
     """The variables that hold one number for each point."""
-    inner = set(INNER_DIMENSIONS)
+    inner, flags = set(INNER_DIMENSIONS), flag_names(ds)
     return [
-        str(n) for n, v in ds.data_vars.items() if v.dtype.kind in "fiu" and not inner & set(v.dims)
+        str(name)
+        for name, each in ds.data_vars.items()
+        if each.dtype.kind in "fiu" and not inner & set(each.dims) and name not in flags
     ]
 
 

@@ -39,6 +39,12 @@ def test_an_old_results_dispatch_table_has_it_in_its_problem():
         table.choose(n=100, dtype="float16")
 
 
+def test_an_old_result_with_masked_points_opens(tmp_path):
+    ds = gb.run("gemm", {"n": [16, 32]}, device="cpu", protocol=QUICK)
+    old = reloaded(ds.where(ds.n == 16).drop_vars("dtype"), tmp_path)
+    assert old["dtype"] == "float32" and old.gb.table().n.tolist() == [16]
+
+
 def test_a_users_kernel_of_the_same_name_is_left_alone(tmp_path):
     own = gb.run(saxpy(), device="cpu", protocol=QUICK).assign_coords(app="gemm", **TINY)
     assert reloaded(own, tmp_path).identical(own)

@@ -87,6 +87,13 @@ def test_other_and_damaged_pages_are_refused_with_the_cause(page, load_text, edi
         load_text(edit(page), "report.html")
 
 
+@pytest.mark.parametrize("suffix", ["html", "csv"])
+def test_results_with_masked_points_are_exported(suffix, tmp_path):
+    ds = gb.recorded("h100_floyd_warshall").sel(n=[512, 1024], variant=["baseline", "tuned"])
+    ds.where(ds.n == 512).gb.export(path := tmp_path / f"masked.{suffix}")
+    assert gb.load(path).gb.table().time.tolist() == ds.sel(n=512).gb.table().time.tolist()
+
+
 def test_a_report_replaces_only_a_report(failed, page, tmp_path):
     (own := tmp_path / "own.html").write_text(page + "old")
     failed.gb.export(own)
