@@ -77,14 +77,14 @@ def listings_in(report):
     return source_counters.listings(printed)
 
 
-def count(report):
+def profile_all(report):
     """One profile holds all the workloads, since each start of ncu takes seconds."""
     options = ["--section", "SourceCounters", "--clock-control", "none", "--cache-control", "none"]
     options += ["--profile-from-start", "off", "--export", report]
     subprocess.run([nsight.program(), *options, sys.executable, __file__, "solve"], check=True)
 
 
-def keep(launches):
+def save_counts(launches):
     rows = {}
     for name, (what, params) in workloads().items():
         ds = gb.run(what, params, protocol=QUICK)
@@ -150,8 +150,8 @@ def samples():
 
 def count_again():
     with tempfile.TemporaryDirectory() as folder:
-        count(report := Path(folder, "all.ncu-rep"))
-        keep(iter(listings_in(report)))
+        profile_all(report := Path(folder, "all.ncu-rep"))
+        save_counts(iter(listings_in(report)))
 
 
 def main():

@@ -232,21 +232,21 @@ $items
     while ((i = ${stem}_nearest_(entries, is_left, p, NULL)) >= 0) {
         const ${stem}_entry_ *entry = &entries[i], *other = entry;
         int chosen = -1;
-        double least = 0, own = 0, its = 0;
+        double least = 0, weight = 0, other_weight = 0;
         is_left[i] = 0;
         if (entry->has_losses && (j = ${stem}_nearest_(entries, is_left, p, entry)) >= 0) {
             other = &entries[j];
-            own = ${stem}_distance_(&other->problem, p, &largest) - 1;
-            its = ${stem}_distance_(&entry->problem, p, &largest) - 1;
+            weight = ${stem}_distance_(&other->problem, p, &largest) - 1;
+            other_weight = ${stem}_distance_(&entry->problem, p, &largest) - 1;
         }
         for (i = 0; i < entry->ranked; i++) {
             const ${stem}_item_ *item = &items[entry->start + i];
-            double there = item->loss, loss;
+            double other_loss = item->loss, loss;
             int error = 0, holds;
             for (j = other->start; j < other->start + other->ranked; j++)
                 if (items[j].configuration == item->configuration && items[j].loss >= 0)
-                    there = items[j].loss;
-            loss = own * item->loss + its * there;
+                    other_loss = items[j].loss;
+            loss = weight * item->loss + other_weight * other_loss;
             if (has_failed[item->configuration] || (chosen >= 0 && !(loss < least))) continue;
             holds = ${stem}_holds_(item->condition, p, &error);
             if (error == ${STEM}_TOO_LARGE) return ${stem}_result_(0, error);

@@ -147,10 +147,14 @@ def _ranked_for(problem: Values, entry: Values, farther: Sequence[Values]) -> li
     if not (other := next(beyond, None)) or any(item["loss"] is None for item in ranking):
         return ranking
     there = {i["configuration"]: i["loss"] for i in other["ranking"] if i["loss"] is not None}
-    own, its = _distance(other, problem) - 1, _distance(entry, problem) - 1
-    return sorted(
-        ranking, key=lambda i: own * i["loss"] + its * there.get(i["configuration"], i["loss"])
-    )
+    # Each entry weighs as much as the other is far.
+    weight, other_weight = _distance(other, problem) - 1, _distance(entry, problem) - 1
+
+    def loss(item: Values) -> float:
+        other_loss: Any = there.get(item["configuration"], item["loss"])
+        return float(weight * item["loss"] + other_weight * other_loss)
+
+    return sorted(ranking, key=loss)
 
 
 def candidates(entries: Sequence[Values], problem: Values) -> Iterator[tuple[Values, Values]]:
