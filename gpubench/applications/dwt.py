@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 
 from gpubench.applications.readers.arrays import MAX_CHANNELS, read_image
-from gpubench.applications.support.tiling import GROUP_SIZE, folded, group_size_objection
+from gpubench.applications.support.tiling import (
+    GROUP_SIZE,
+    folded,
+    group_size_objection,
+    staging_objection,
+)
 from gpubench.applications.support.tuned import shipped
 from gpubench.core.buffers import Buffer, In, Out, Scratch
 from gpubench.core.device import Device
@@ -22,7 +27,8 @@ from gpubench.workloads.base import Counts
 SAMPLE_TYPES = {8: "uchar", 16: "ushort"}
 MAX_ROWS = 65_535  # the second dimension of a GPU's grid
 SAMPLES_PER_CORE_SECOND = {"baseline": 1e8, "tuned": 3e8}
-WIDTH = 8  # pixels across a work-item's strip, as in tuned.cl
+# As in tuned.cl: the pixels across a work-item's strip, and the strips across a tile.
+WIDTH, TILE_STRIPS = 8, 32
 # A level widens the low-low band's range by at most 2.25 times, so 16 bits hold it for 8-bit
 # samples through six levels. The last level stores none.
 NARROW_LEVELS = 7
@@ -48,9 +54,18 @@ class Dwt(Tuned):
             default=4,
             maximum=1024,
         ),
+        Parameter(
+            "tile_pairs",
+            "pairs of rows in a tile that does two levels at once, or 0 for none",
+            tuning=True,
+            values=(0, 6, 12, 18, 32),
+            default=0,
+            minimum=0,
+            maximum=1024,
+        ),
     )
     variants = ("baseline", "tuned")
-    knobs = {"baseline": ("group_size",), "tuned": ("group_size", "strip_pairs")}
+    knobs = {"baseline": ("group_size",), "tuned": ("group_size", "strip_pairs", "tile_pairs")}
     presets = {
         "tiny": {"rows": 54, "cols": 72},
         "small": {"rows": 150, "cols": 200},
@@ -129,7 +144,11 @@ class Dwt(Tuned):
     def objection(self, config: Config, device: Device) -> str | None:
         if config.bits not in SAMPLE_TYPES:
             return f"bits={config.bits} cannot be used: give 8 or 16."
-        return group_size_objection(config.group_size, device)
+        if config.tile_pairs % 2:
+            return f"tile_pairs={config.tile_pairs} cannot be used: give an even number."
+        return group_size_objection(config.group_size, device) or staging_objection(
+            _tile_bytes(config) // 4, device
+        )
 
     def program(self, config: Config, device: Device) -> Program:
         if config.variant == "baseline":
@@ -139,6 +158,7 @@ class Dwt(Tuned):
         defines = {
             "ACROSS": across,
             "DOWN": down,
+            "TILE_PAIRS": _tile_pairs(config),
             "CHANNELS": config.channels,
             "SAMPLE_BYTES": config.bits // 8,
             "BAND": band,
@@ -177,19 +197,43 @@ class Dwt(Tuned):
 
 
 def _split_levels(ctx: Context) -> None:
-    """`offset` is what was added to the samples that a level reads, to leave them unsigned."""
     config, b = ctx.config, ctx.buffers
     group, pairs = (*folded(config.group_size), 1), config.strip_pairs
-    source, kind, planes, offset = b.image, "image", 1, 2 ** (config.bits - 1)
-    for level, (height, width) in enumerate(_blocks(config), 1):
-        band, is_last = b.odd_band if level % 2 else b.even_band, level == config.levels
-        next_offset = 2**15 if _band_type(config) is np.uint16 and not is_last else 0
+    bands, shape = (b.even_band, b.odd_band), (config.rows, config.cols)
+    done = 2 if _tile_pairs(config) else 0
+    if done:
+        tiles = -(-config.cols // (WIDTH * TILE_STRIPS)), -(-config.rows // (2 * config.tile_pairs))
+        items = (tiles[0] * group[0], tiles[1] * group[1], 1)
+        ends = (_shift(config, 1), _shift(config, 2), int(config.levels == 2))
+        ctx.launch("split_twice", items, group, b.image, bands[0], b.coefficients, *shape, *ends)
+    for level, (height, width) in list(enumerate(_blocks(config), 1))[done:]:
+        source, kind = (b.image, "image") if level == 1 else (bands[1 - level % 2], "band")
         is_aligned = width % WIDTH == config.cols % WIDTH == 0
+        planes = 1 if level == 1 else config.channels
         strips = (-(-width // WIDTH), -(-_lows(height) // pairs), planes)
-        sizes = (config.rows, config.cols, height, width, pairs)
-        arguments = (source, band, b.coefficients, *sizes, next_offset - offset, int(is_last))
-        ctx.launch(f"split_{'aligned_' * is_aligned}{kind}", strips, group, *arguments)
-        source, kind, planes, offset = band, "band", config.channels, next_offset
+        sizes = (*shape, height, width, pairs, _shift(config, level), int(level == config.levels))
+        name = f"split_{'aligned_' * is_aligned}{kind}"
+        ctx.launch(name, strips, group, source, bands[level % 2], b.coefficients, *sizes)
+
+
+def _shift(problem: Config, level: int) -> int:
+    """What a level adds to its low-low band, to leave it unsigned or, at the end, centred."""
+    in_a_band = 2**15 if _band_type(problem) is np.uint16 else 0
+    read = 2 ** (problem.bits - 1) if level == 1 else in_a_band
+    return (0 if level == problem.levels else in_a_band) - read
+
+
+def _tile_pairs(config: Config) -> int:
+    """`tile_pairs`, or 0 where tiles are not used: they need two levels of whole strips."""
+    is_able = config.variant == "tuned" and config.levels > 1 and config.cols % (2 * WIDTH) == 0
+    return config.tile_pairs if is_able else 0
+
+
+def _tile_bytes(config: Config) -> int:
+    """Of local memory, with the margins."""
+    rows = (pairs := _tile_pairs(config)) and pairs + 3
+    columns = (TILE_STRIPS + 4) * WIDTH // 2
+    return config.channels * rows * columns * np.dtype(_band_type(config)).itemsize
 
 
 def _band_type(problem: Config) -> type:

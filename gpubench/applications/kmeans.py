@@ -200,6 +200,7 @@ class Kmeans(Tuned):
             defines["VECTOR_WIDTH"] = CPU_LANES if config.features >= CPU_LANES else 1
         elif path is not _Path.PLAIN:
             defines |= {"RESIDENT": path is _Path.RESIDENT, "USE_PTX": "ptx" in device.features}
+            defines["ASYNC_COPIES"] = "mma_int8" in device.features  # both came with Ampere
         return Program(kernel_source(*path.value), defines)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:

@@ -12,13 +12,30 @@
 //
 // The `aligned` kernels move whole vectors, and need `width` and `cols` to be multiples of WIDTH.
 // A group is ACROSS by DOWN work-items.
+//
+// `split_twice` does the first two levels, and keeps the band between them in local memory. That
+// saves a sixth of the traffic. A group's tile is TILE_STRIPS strips by TILE_PAIRS pairs, and it
+// repeats a margin of the first level around that. A taller tile repeats less, but fewer fit.
 
 #define WIDTH 8
 #define SPAN (WIDTH + 3)
 #define MOST_WORDS (WIDTH * CHANNELS)  // in a row of the strip
 
-// What a kernel reads. Its members are constants once the functions below are inlined.
-typedef struct { int bytes, channels, is_aligned; } Format;
+// The band of a tile. Its margins are two rows above, one below, and a strip on either side.
+#define TILE_STRIPS 32
+#define TILE_COLS (TILE_STRIPS * WIDTH / 2)
+#define TILE_ROWS (TILE_PAIRS + 3)
+#define TILE_PITCH (TILE_COLS + 2 * WIDTH)
+#define TILE_LEFT ((int)get_group_id(0) * TILE_COLS)
+#define TILE_TOP ((int)get_group_id(1) * TILE_PAIRS)
+#define IN_TILE(plane, y, x) \
+    (((int)(plane) * TILE_ROWS + (y) - TILE_TOP + 2) * TILE_PITCH + (x) - TILE_LEFT + WIDTH)
+
+// What a level reads and writes. The members are constants once the functions below are inlined.
+typedef struct { int bytes, channels, is_aligned, from_tile, to_tile; } Format;
+
+// The pairs of rows from `first` to before `end`, in WIDTH columns of a plane.
+typedef struct { int plane, col, first, end; } Strip;
 
 // A row of the strip in each channel, from two columns before it to one after.
 typedef struct { int at[CHANNELS][SPAN]; } Row;
@@ -28,18 +45,24 @@ int mirrored(int i, int n) {
     return max(min(ahead, 2 * (n - 1) - ahead), 0);
 }
 
-__attribute__((always_inline)) void load_words(uint *words, __global const uint *from, int count) {
+#define SOURCES __global const uchar *line, __local BAND *tile_line
+#define LOAD(type, word)                                                         \
+    (format.from_tile ? *(__local const type *)((__local uint *)tile_line + (word)) \
+                      : *(__global const type *)((__global const uint *)line + (word)))
+
+__attribute__((always_inline)) void load_words(uint *words, SOURCES, int first, int count,
+                                               Format format) {
 #pragma unroll
     for (int i = 0; i < MOST_WORDS; i++) {
         if (i >= count) continue;
         if (count % 2) {
-            words[i] = from[i];
+            words[i] = LOAD(uint, first + i);
         } else if (count % 4 && i % 2 == 0) {
-            uint2 two = *(__global const uint2 *)(from + i);
+            uint2 two = LOAD(uint2, first + i);
             words[i] = two.x;
             words[i + 1] = two.y;
         } else if (i % 4 == 0) {
-            uint4 four = *(__global const uint4 *)(from + i);
+            uint4 four = LOAD(uint4, first + i);
             words[i] = four.x;
             words[i + 1] = four.y;
             words[i + 2] = four.z;
@@ -48,16 +71,15 @@ __attribute__((always_inline)) void load_words(uint *words, __global const uint 
     }
 }
 
-__attribute__((always_inline)) Row load_aligned(__global const uchar *line, int col, int width,
-                                                Format format) {
+// The sources point at column `col`.
+__attribute__((always_inline)) Row load_aligned(SOURCES, int col, int width, Format format) {
     const int pixel = format.bytes * format.channels, count = WIDTH * pixel / 4;
     const int before = (2 * pixel + 3) / 4, after = (pixel + 3) / 4;
-    __global const uint *own = (__global const uint *)(line + (size_t)col * pixel);
     int is_left = col == 0, is_right = col + WIDTH == width;
     uint words[3 * MOST_WORDS];
-    load_words(words + before, own, count);
-    load_words(words, is_left ? own : own - before, before);
-    load_words(words + before + count, is_right ? own : own + count, after);
+    load_words(words + before, line, tile_line, 0, count, format);
+    load_words(words, line, tile_line, is_left ? 0 : -before, before, format);
+    load_words(words + before + count, line, tile_line, is_right ? 0 : count, after, format);
     Row row;
 #pragma unroll
     for (int c = 0; c < CHANNELS; c++) {
@@ -74,11 +96,14 @@ __attribute__((always_inline)) Row load_aligned(__global const uchar *line, int 
     return row;
 }
 
-__attribute__((always_inline)) Row load_row(__global const uchar *plane, int y, int col, int height,
-                                            int width, Format format) {
-    __global const uchar *line =
-        plane + (size_t)mirrored(y, height) * width * (format.bytes * format.channels);
-    if (format.is_aligned) return load_aligned(line, col, width, format);
+__attribute__((always_inline)) Row load_row(__global const uchar *source, __local BAND *tile, int y,
+                                            Strip strip, int height, int width, Format format) {
+    const int pixel = format.bytes * format.channels, col = strip.col;
+    y = mirrored(y, height);
+    if (format.from_tile)
+        return load_aligned(source, tile + IN_TILE(strip.plane, y, col), col, width, format);
+    __global const uchar *line = source + ((size_t)strip.plane * height + y) * width * pixel;
+    if (format.is_aligned) return load_aligned(line + (size_t)col * pixel, tile, col, width, format);
     Row row;
 #pragma unroll
     for (int i = 0; i < SPAN; i++) {
@@ -106,11 +131,12 @@ __attribute__((always_inline)) void lift_across(const int *x, int4 *lows, int4 *
                    low_of(h3, x[8], h4));
 }
 
+#define AS(type, type4, v) (type4)((type)v.x, (type)v.y, (type)v.z, (type)v.w)
+
 // Four values, or the first `room` of them.
 #define STORE(type, type4, to, values, room)                                            \
     if (format.is_aligned) {                                                            \
-        *(__global type4 *)(to) = (type4)((type)values.x, (type)values.y,               \
-                                          (type)values.z, (type)values.w);              \
+        *(__global type4 *)(to) = AS(type, type4, values);                              \
     } else {                                                                            \
         if ((room) > 0) (to)[0] = values.x;                                             \
         if ((room) > 1) (to)[1] = values.y;                                             \
@@ -118,20 +144,21 @@ __attribute__((always_inline)) void lift_across(const int *x, int4 *lows, int4 *
         if ((room) > 3) (to)[3] = values.w;                                             \
     }
 
-#define SIZES int rows, int cols, int height, int width, int pairs, int shift, int is_last
+#define ARRAYS \
+    __global const uchar *restrict source, __global BAND *restrict band, __global int *restrict coefficients
 
-__attribute__((always_inline)) void split(__global const uchar *source, __global BAND *band,
-                                          __global int *coefficients, SIZES, Format format) {
-    int col = get_global_id(0) * WIDTH, first = get_global_id(1) * pairs;
-    int low_rows = (height + 1) / 2, low_cols = (width + 1) / 2;
-    if (col >= width || first >= low_rows) return;
+__attribute__((always_inline)) void split(ARRAYS, __local BAND *tile, int rows, int cols, int height,
+                                          int width, int shift, int is_last, Strip strip,
+                                          Format format) {
+    int col = strip.col, first = strip.first;
+    int low_rows = (height + 1) / 2, low_cols = (width + 1) / 2, end = min(strip.end, low_rows);
+    if (col < 0 || col >= width || first >= end) return;
     int low_room = low_cols - col / 2, high_room = width / 2 - col / 2;
-    size_t plane = get_global_id(2);
-    source += plane * height * width * format.bytes;
+    size_t plane = strip.plane;
 
-    Row earlier = load_row(source, 2 * first - 2, col, height, width, format);
-    Row high = load_row(source, 2 * first - 1, col, height, width, format);
-    Row even = load_row(source, 2 * first, col, height, width, format);
+    Row earlier = load_row(source, tile, 2 * first - 2, strip, height, width, format);
+    Row high = load_row(source, tile, 2 * first - 1, strip, height, width, format);
+    Row even = load_row(source, tile, 2 * first, strip, height, width, format);
 #pragma unroll
     for (int c = 0; c < CHANNELS; c++) {
         if (c >= format.channels) continue;
@@ -140,9 +167,11 @@ __attribute__((always_inline)) void split(__global const uchar *source, __global
             high.at[c][i] = high_of(earlier.at[c][i], high.at[c][i], even.at[c][i]);
     }
 #pragma unroll 1
-    for (int pair = first; pair < min(first + pairs, low_rows); pair++) {
-        Row odd = load_row(source, 2 * pair + 1, col, height, width, format);
-        Row next = load_row(source, 2 * pair + 2, col, height, width, format);
+    for (int pair = first; pair < end; pair++) {
+        Row odd = load_row(source, tile, 2 * pair + 1, strip, height, width, format);
+        Row next = load_row(source, tile, 2 * pair + 2, strip, height, width, format);
+        bool is_margin = format.to_tile && ((uint)(pair - TILE_TOP) >= TILE_PAIRS ||
+                                            (uint)(col / 2 - TILE_LEFT) >= TILE_COLS);
 #pragma unroll
         for (int c = 0; c < CHANNELS; c++) {
             if (c >= format.channels) continue;
@@ -158,12 +187,15 @@ __attribute__((always_inline)) void split(__global const uchar *source, __global
             int4 lows, highs;
             lift_across(low, &lows, &highs);
             lows += shift;
-            if (is_last) {
+            if (format.to_tile) {
+                *(__local BAND4 *)(tile + IN_TILE(c, pair, col / 2)) = AS(BAND, BAND4, lows);
+            } else if (is_last) {
                 STORE(int, int4, to, lows, low_room)
             } else {
                 __global BAND *kept = band + ((plane + c) * low_rows + pair) * low_cols + col / 2;
                 STORE(BAND, BAND4, kept, lows, low_room)
             }
+            if (is_margin) continue;
             STORE(int, int4, to + low_cols, highs, high_room)
             if (2 * pair + 1 >= height) continue;
             to += (size_t)low_rows * cols;
@@ -174,16 +206,57 @@ __attribute__((always_inline)) void split(__global const uchar *source, __global
     }
 }
 
-#define LEVEL(name, bytes, channels, is_aligned)                                                \
-    __kernel __attribute__((reqd_work_group_size(ACROSS, DOWN, 1)))                             \
-    void name(__global const uchar *restrict source, __global BAND *restrict band,              \
-              __global int *restrict coefficients, SIZES) {                                     \
-        Format format = {bytes, channels, is_aligned};                                          \
-        split(source, band, coefficients, rows, cols, height, width, pairs, shift, is_last,     \
-              format);                                                                          \
+#define KERNEL __kernel __attribute__((reqd_work_group_size(ACROSS, DOWN, 1))) void
+#define SIZES int rows, int cols, int height, int width, int pairs, int shift, int is_last
+
+#define LEVEL(name, bytes, channels, is_aligned)                                                   \
+    KERNEL name(ARRAYS, SIZES) {                                                                   \
+        int first = get_global_id(1) * pairs;                                                      \
+        Strip strip = {(int)get_global_id(2), (int)get_global_id(0) * WIDTH, first, first + pairs}; \
+        Format format = {bytes, channels, is_aligned, false, false};                               \
+        split(source, band, coefficients, 0, rows, cols, height, width, shift, is_last, strip,     \
+              format);                                                                             \
     }
 
 LEVEL(split_image, SAMPLE_BYTES, CHANNELS, 0)
 LEVEL(split_aligned_image, SAMPLE_BYTES, CHANNELS, 1)
 LEVEL(split_band, sizeof(BAND), 1, 0)
 LEVEL(split_aligned_band, sizeof(BAND), 1, 1)
+
+#if TILE_PAIRS
+#define ITEMS (ACROSS * DOWN)
+#define DIVIDED_UP(a, b) (((a) + (b) - 1) / (b))
+
+// `cols` is a multiple of 2 x WIDTH. The first level adds `first_shift`, and the second `shift`.
+KERNEL split_twice(ARRAYS, int rows, int cols, int first_shift, int shift, int is_last) {
+    __local BAND tile[CHANNELS * TILE_ROWS * TILE_PITCH] __attribute__((aligned(16)));
+    int item = get_local_id(1) * ACROSS + get_local_id(0);
+
+    // The strips of the margins come last, so that the others' stores begin at whole cache lines.
+    const int runs = max(1, ITEMS / (TILE_STRIPS + 2)), pairs = DIVIDED_UP(TILE_ROWS, runs);
+#pragma unroll 1
+    for (int task = item; task < runs * (TILE_STRIPS + 2); task += ITEMS) {
+        int margin = task - runs * TILE_STRIPS;
+        int across = margin < 0 ? task % TILE_STRIPS : margin % 2 ? TILE_STRIPS : -1;
+        int first = TILE_TOP - 2 + pairs * (margin < 0 ? task / TILE_STRIPS : margin / 2);
+        int end = min(first + pairs, TILE_TOP + TILE_PAIRS + 1);
+        Strip strip = {0, 2 * TILE_LEFT + across * WIDTH, max(first, 0), end};
+        Format format = {SAMPLE_BYTES, CHANNELS, true, false, true};
+        split(source, band, coefficients, tile, rows, cols, rows, cols, first_shift, false, strip,
+              format);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    const int strips = TILE_STRIPS / 2, later_runs = max(1, ITEMS / (strips * CHANNELS));
+    const int later_pairs = DIVIDED_UP(TILE_PAIRS / 2, later_runs);
+#pragma unroll 1
+    for (int task = item; task < later_runs * strips * CHANNELS; task += ITEMS) {
+        int first = TILE_TOP / 2 + task / (strips * CHANNELS) * later_pairs;
+        int end = min(first + later_pairs, (TILE_TOP + TILE_PAIRS) / 2);
+        Strip strip = {task / strips % CHANNELS, TILE_LEFT + task % strips * WIDTH, first, end};
+        Format format = {sizeof(BAND), 1, true, true, false};
+        split(source, band, coefficients, tile, rows, cols, (rows + 1) / 2, cols / 2, shift, is_last,
+              strip, format);
+    }
+}
+#endif

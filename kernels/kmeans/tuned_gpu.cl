@@ -1,18 +1,23 @@
 // Lloyd's k-means for a GPU, reading each point once a round.
 //
-//   sum_part  a group takes a part of the points, GROUP_SIZE at a time, through local memory. A
-//             work-item labels one point. Then each warp adds its 32 points to its own sums, with a
-//             lane for each feature. A warp gets `chunk` points, so a part has WARPS times as many.
+//   sum_part  a group takes a part of the points. Each warp gets `chunk` of them, 32 at a time,
+//             through its own tile of local memory. It reads a tile twice: with a lane for each
+//             point, to label them, and with a lane for each feature, to add them to its own sums.
 //   mean      a group for each cluster and feature: the parts' sums over their counts
 //
 //   sums  (clusters, features + 1, parts), where the last column counts the points
 //
 // As in baseline.cl, every sum has a fixed order, so the same labels give the same centroids.
 // The two steps are kernels of their own or, with RESIDENT, tasks of the kernel in rounds.cl.
+// With ASYNC_COPIES a warp's next tile arrives while it works, and it waits for no other warp.
 
 #define WARPS (GROUP_SIZE / 32)
 #define COLUMNS (FEATURES + 1)
 #define QUADS ((FEATURES + 3) / 4)
+#define BANDS ((COLUMNS + 31) / 32)  // of 32 columns
+#define WARP ((int)get_local_id(0) / 32)
+#define LANE ((int)get_local_id(0) % 32)
+#define UNROLLED _Pragma("unroll")
 // Lanes that read a point each meet in no bank if points are an odd number of reads apart.
 #define PITCH (FEATURES % 8 ? FEATURES : FEATURES + 4)
 
@@ -24,7 +29,7 @@
 #endif
 
 typedef struct {
-    float4 tile[GROUP_SIZE * ((PITCH + 3) / 4)];
+    float4 tiles[WARPS][8 * PITCH];
     float4 centroids[CLUSTERS][QUADS];
     int4 rows[GROUP_SIZE / 4];  // where in `sums` each point belongs
     float sums[WARPS][(CLUSTERS + 1) * COLUMNS];  // the last row takes what is past the end
@@ -35,41 +40,72 @@ typedef struct {
     int counts[GROUP_SIZE];
 } Tree;
 
-void stage_points(__local Room *room, __global const float *points, int count) {
-    int item = get_local_id(0);
-    if (count < GROUP_SIZE) {
-        __local float *tile = (__local float *)room->tile;
-        for (int i = item; i < GROUP_SIZE * FEATURES; i += GROUP_SIZE)
-            tile[i / FEATURES * PITCH + i % FEATURES] = i < count * FEATURES ? points[i] : 0.0f;
+#if ASYNC_COPIES
+
+// A round reads a point once, so it should be the first to leave the cache.
+void copy_quad(__local float4 *to, __global const float4 *from) {
+#ifdef __CUDACC__
+    uint address = __cvta_generic_to_shared(to);
+#else
+    uint address = (uint)(size_t)to;
+#endif
+    asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
+                 "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, policy; }"
+                 : : "r"(address), "l"(from) : "memory");
+}
+void await_copies(void) { asm volatile("cp.async.wait_all;" : : : "memory"); }
+void warp_barrier(void) { asm volatile("bar.warp.sync -1;" : : : "memory"); }
+
+#else
+
+void copy_quad(__local float4 *to, __global const float4 *from) { *to = *from; }
+void await_copies(void) {}
+void warp_barrier(void) { barrier(CLK_LOCAL_MEM_FENCE); }
+
+#endif
+
+// Begin to copy this warp's 32 of the GROUP_SIZE points from `first`. Those past `end` are zeros.
+void stage_points(__local Room *room, __global const float *points, int first, int end) {
+    __local float4 *tile = room->tiles[WARP];
+    first += 32 * WARP;
+    points += (size_t)first * FEATURES;
+    if (end - first < 32) {
+        for (int i = LANE; i < 32 * FEATURES; i += 32)
+            ((__local float *)tile)[i / FEATURES * PITCH + i % FEATURES] =
+                i / FEATURES < end - first ? points[i] : 0.0f;
         return;
     }
-    float4 quads[QUADS];
-#pragma unroll
-    for (int q = 0; q < QUADS; q++) {
-        int i = q * GROUP_SIZE + item;
-        quads[q] = ((__global const float4 *)points)[min(i, GROUP_SIZE * FEATURES / 4 - 1)];
-    }
-#pragma unroll
-    for (int q = 0; q < QUADS; q++) {
-        int i = q * GROUP_SIZE + item;
-        room->tile[PITCH > FEATURES ? i + i / QUADS : i] = quads[q];
+    UNROLLED for (int q = 0; q < QUADS; q++) {
+        int i = 32 * q + LANE;
+        if (i < 8 * FEATURES)
+            copy_quad(tile + (PITCH > FEATURES ? i + i / QUADS : i), (__global const float4 *)points + i);
     }
 }
 
-int nearest_centroid(__local const Room *room) {
-    __local const float *staged = (__local const float *)room->tile + get_local_id(0) * PITCH;
-    float point[FEATURES];
-#pragma unroll
-    for (int f = 0; f < FEATURES; f++) point[f] = staged[f];
+// It needs no centroid, so it may come before the last round has ended.
+void begin_part(__local Room *room, __global const float *points, int n, int chunk, int part) {
+    stage_points(room, points, part * WARPS * chunk, n);
+}
+
+// This lane's point, and its columns of all 32 points. The tile is then free for the next.
+void read_tile(__local const Room *room, float *point, float columns[BANDS][32]) {
+    __local const float *tile = (__local const float *)room->tiles[WARP];
+    await_copies();
+    warp_barrier();
+    UNROLLED for (int f = 0; f < FEATURES; f++) point[f] = tile[LANE * PITCH + f];
+    UNROLLED for (int band = 0; band < BANDS; band++) UNROLLED for (int p = 0; p < 32; p++)
+        columns[band][p] = 32 * band + LANE < FEATURES ? tile[p * PITCH + 32 * band + LANE] : 1.0f;
+    warp_barrier();
+}
+
+int nearest_centroid(__local const Room *room, const float *point) {
     int nearest = 0;
     float least = INFINITY;
 #pragma unroll 1
     for (int cluster = 0; cluster < CLUSTERS; cluster++) {
         float centroid[4 * QUADS], squared = 0.0f;
-#pragma unroll
-        for (int q = 0; q < QUADS; q++) vstore4(room->centroids[cluster][q], q, centroid);
-#pragma unroll
-        for (int f = 0; f < FEATURES; f++) {
+        UNROLLED for (int q = 0; q < QUADS; q++) vstore4(room->centroids[cluster][q], q, centroid);
+        UNROLLED for (int f = 0; f < FEATURES; f++) {
             float difference = point[f] - centroid[f];
             squared += difference * difference;
         }
@@ -79,43 +115,38 @@ int nearest_centroid(__local const Room *room) {
     return nearest;
 }
 
-void add_points(__local Room *room) {
-    int warp = get_local_id(0) / 32;
-    __local const float *tile = (__local const float *)room->tile + 32 * warp * PITCH;
-    for (int column = get_local_id(0) % 32; column < COLUMNS; column += 32) {
-        __local float *sums = room->sums[warp] + column;
-#pragma unroll 2
-        for (int q = 0; q < 8; q++) {
+void add_points(__local Room *room, float columns[BANDS][32], int cluster) {
+    ((__local int *)room->rows)[get_local_id(0)] = cluster * COLUMNS;
+    warp_barrier();
+    UNROLLED for (int band = 0; band < BANDS; band++) {
+        if (32 * band + LANE >= COLUMNS) continue;
+        __local float *sums = room->sums[WARP] + 32 * band + LANE;
+        UNROLLED for (int q = 0; q < 8; q++) {
             int rows[4];
-            float values[4];
-            vstore4(room->rows[8 * warp + q], 0, rows);
-#pragma unroll
-            for (int k = 0; k < 4; k++)
-                values[k] = column < FEATURES ? tile[(4 * q + k) * PITCH + column] : 1.0f;
-#pragma unroll
-            for (int k = 0; k < 4; k++) sums[rows[k]] += values[k];
+            vstore4(room->rows[8 * WARP + q], 0, rows);
+            UNROLLED for (int k = 0; k < 4; k++) sums[rows[k]] += columns[band][4 * q + k];
         }
     }
 }
 
+// It follows `begin_part`.
 void sum_part(__local Room *room, __global const float *points, SHARED const float *centroids,
               __global int *labels, __global float *sums, int n, int chunk, int part, int parts) {
     int item = get_local_id(0);
     for (int i = item; i < CLUSTERS * FEATURES; i += GROUP_SIZE)
         ((__local float *)room->centroids[i / FEATURES])[i % FEATURES] = centroids[i];
-    for (int i = item % 32; i < CLUSTERS * COLUMNS; i += 32) room->sums[item / 32][i] = 0.0f;
+    for (int i = LANE; i < CLUSTERS * COLUMNS; i += 32) room->sums[WARP][i] = 0.0f;
+    barrier(CLK_LOCAL_MEM_FENCE);
     int end = min(n, (part + 1) * WARPS * chunk);
     for (int first = part * WARPS * chunk; first < end; first += GROUP_SIZE) {
-        int count = end - first;
-        stage_points(room, points + (size_t)first * FEATURES, count);
-        barrier(CLK_LOCAL_MEM_FENCE);
-        int nearest = nearest_centroid(room);
-        if (item < count) labels[first + item] = nearest;
-        ((__local int *)room->rows)[item] = (item < count ? nearest : CLUSTERS) * COLUMNS;
-        barrier(CLK_LOCAL_MEM_FENCE);
-        add_points(room);
-        barrier(CLK_LOCAL_MEM_FENCE);
+        float point[FEATURES], columns[BANDS][32];
+        read_tile(room, point, columns);
+        if (first + GROUP_SIZE < end) stage_points(room, points, first + GROUP_SIZE, end);
+        int nearest = nearest_centroid(room, point);
+        if (first + item < end) labels[first + item] = nearest;
+        add_points(room, columns, first + item < end ? nearest : CLUSTERS);
     }
+    barrier(CLK_LOCAL_MEM_FENCE);
     for (int i = item; i < CLUSTERS * COLUMNS; i += GROUP_SIZE) {
         float sum = 0.0f;
         for (int warp = 0; warp < WARPS; warp++) sum += room->sums[warp][i];
@@ -157,6 +188,7 @@ __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))
 void sum_parts(__global const float *points, __global const float *centroids, __global int *labels,
                __global float *sums, int n, int chunk) {
     __local Room room;
+    begin_part(&room, points, n, chunk, get_group_id(0));
     sum_part(&room, points, centroids, labels, sums, n, chunk, get_group_id(0), get_num_groups(0));
 }
 
