@@ -6,6 +6,7 @@ Kernel Tuner's parallel runner takes a card for each worker, so it does not appl
 """
 
 import argparse
+import itertools
 import json
 import math
 import os
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -129,16 +131,28 @@ def timed_in_a_new_process(tuner, n, count, device):
     winner, verified = json.loads(done.stdout.splitlines()[-1])
     if verified != count:
         sys.exit(f"{tuner} verified {verified} of {count} configurations.")
+    print(f"{tuner}, {n} x {n}: {seconds:.1f} s", file=sys.stderr, flush=True)
     return seconds, winner
 
 
-def compare(n, count, device):
+def timed_runs(device, together):
+    """For each case, a list of turns, each with every tuner's seconds and winner."""
+    cases = CASES[device.kind]
+    runs = list(itertools.product(cases, range(TURNS), TUNERS))
+    shared = [run for run in runs if together and run[-1] == "Kernel Tuner"]
+
+    def timed(run):
+        return timed_in_a_new_process(run[-1], *run[0], device)
+
+    found = {run: timed(run) for run in runs if run not in shared}
+    with ThreadPoolExecutor(len(runs)) as threads:
+        found |= zip(shared, threads.map(timed, shared), strict=True)
+    return {c: [{t: found[c, turn, t] for t in TUNERS} for turn in range(TURNS)] for c in cases}
+
+
+def compare(n, count, turns, device):
     import gpubench as gb
 
-    turns = [
-        {tuner: timed_in_a_new_process(tuner, n, count, device) for tuner in TUNERS}
-        for _ in range(TURNS)
-    ]
     print(f"{count} configurations, {n} x {n}")
     medians = []
     for tuner in TUNERS:
@@ -156,22 +170,25 @@ def compare(n, count, device):
         print(f"  {row.variant:23} {row.time * 1e6:.1f} us ({interval})", flush=True)
 
 
-def main(kind):
+def main(kind, together):
     import gpubench as gb
 
     device = next(each for each in gb.devices() if each.kind == kind)
     print(f"{device.name}, {device.driver}, {os.cpu_count()} host cores")
-    for n, count in CASES[kind]:
-        compare(n, count, device)
+    for case, turns in timed_runs(device, together).items():
+        compare(*case, turns, device)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", nargs="?", choices=list(CASES), default="cpu")
+    parser.add_argument(
+        "--together", action="store_true", help="make Kernel Tuner's runs at once, on a core each"
+    )
     parser.add_argument("--only", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.only:
         tuner, *case = options.only
         print(json.dumps(TUNERS[tuner](*case)))
     else:
-        main(options.kind)
+        main(options.kind, options.together)

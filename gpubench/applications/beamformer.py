@@ -211,8 +211,7 @@ class Beamformer(Tuned):
     def _suited(self, config: Config, device: Device) -> Mapping[str, Any]:
         held, family = config.nantennas * config.npol, _family(config)
         if _staged_samples(config):
-            bins = config.nchannels * config.nchunks * config.nwarps_per_block
-            best = shipped(self.name, device, nbeams=config.nbeams, bins=bins)
+            best = shipped(self, config, device, {"warps": 4, "beams": 1, "bins": 4})
             padded = _padded_antennas(config) * config.npol
             return best if padded <= 64 else best | {"beams": 1}
         if family == "tensor":
@@ -220,9 +219,14 @@ class Beamformer(Tuned):
         if family == "dp4a":
             return {"warps": 2, "beams": 2 if held <= 64 else 1, "bins": 32}
         if family == "portable":
-            return {"warps": 1, "beams": 1, "bins": 16}
+            usual = {"warps": 1, "beams": 1, "bins": 16}
+            return shipped(self, config, device, usual) if device.kind == "cpu" else usual
         warps = min(config.nwarps_per_block, device.max_group_size // WARP)
         return {"warps": warps, "beams": 1, "bins": 1}
+
+    def table_sizes(self, problem: Config, device: Device) -> dict[str, Any]:
+        bins = problem.nchannels * problem.nchunks * problem.nwarps_per_block
+        return {"share": bins / device.compute_units, "nbeams": problem.nbeams}
 
     def objection(self, config: Config, device: Device) -> str | None:
         knob = "instruction" if config.variant == "tuned" else "variant"

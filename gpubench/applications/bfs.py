@@ -136,9 +136,7 @@ class Bfs(Tuned):
         return config.n * SECONDS_PER_NODE + _edges(config) * SECONDS_PER_EDGE
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        is_tuned = config.variant == "tuned"
-        values = shipped(self.name, device, n=config.n) if is_tuned else {"group_size": 256}
-        return values | {"group_size": min(values["group_size"], device.max_group_size)}
+        return shipped(self, config, device, {"group_size": min(256, device.max_group_size)})
 
     def objection(self, config: Config, device: Device) -> str | None:
         if (edges := _edges(config)) > MOST_EDGES:

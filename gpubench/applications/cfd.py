@@ -131,10 +131,8 @@ class Cfd(Tuned):
         return config.n * config.iterations / UPDATES_PER_CORE_SECOND
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        size = 128 if device.kind == "gpu" else 64
-        if config.variant == "tuned":
-            size = shipped(self.name, device, n=config.n)["group_size"]
-        return {"group_size": min(size, device.max_group_size)}
+        size = min(128 if device.kind == "gpu" else 64, device.max_group_size)
+        return shipped(self, config, device, {"group_size": size})
 
     def objection(self, config: Config, device: Device) -> str | None:
         return group_objection((config.group_size,), device)

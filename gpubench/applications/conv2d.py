@@ -165,11 +165,7 @@ class Conv2d(Tuned):
         }
         fits = _unrolled(Config(suited | config)) <= MOST_UNROLLED
         suited["unroll"] = usual["unroll"] and fits
-        if config.variant == "tiled":
-            return suited
-        best = shipped(self.name, device)
-        is_able = not _strips_objection(Config({**best, **config}), device)
-        return suited | best | ({} if is_able else {"strip_rows": 0})
+        return shipped(self, config, device, suited)
 
     def objection(self, config: Config, device: Device) -> str | None:
         if config.filter_size % 2 == 0:

@@ -108,11 +108,8 @@ class Crc(Tuned):
         kind = "cpu" if device.kind == "cpu" else "gpu"
         chunks = (256, 1024, 4096, 16384) if kind == "cpu" else (256, 1024)
         chunk = max((c for c in chunks if config.length >= c * ENOUGH_CHUNKS[kind]), default=64)
-        if config.variant == "tuned":
-            values = shipped(self.name, device, length=config.length)
-            largest = 1 << device.max_group_size.bit_length() - 1
-            return values | {"chunk": chunk, "group_size": min(values["group_size"], largest)}
-        return {"chunk": chunk, "group_size": 32 if kind == "cpu" else 128}
+        usual = {"chunk": chunk, "group_size": 32 if kind == "cpu" else 128}
+        return shipped(self, config, device, usual)
 
     def objection(self, config: Config, device: Device) -> str | None:
         if config.chunk % SLICES:

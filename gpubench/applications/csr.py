@@ -131,11 +131,8 @@ class Csr(Tuned):
         return (_nonzeros(config) + config.n) / NONZEROS_PER_CORE_SECOND
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        values = shipped(self.name, device, nonzeros=_nonzeros(config))
-        return values | {
-            "group_size": min(128 if device.kind == "gpu" else 64, device.max_group_size),
-            "tile_warps": min(values["tile_warps"], device.max_group_size // WARP),
-        }
+        size = min(128 if device.kind == "gpu" else 64, device.max_group_size)
+        return shipped(self, config, device, {"group_size": size})
 
     def objection(self, config: Config, device: Device) -> str | None:
         if (nonzeros := _nonzeros(config)) > MOST_NONZEROS:

@@ -56,9 +56,9 @@ class Dwt(Tuned):
         ),
         Parameter(
             "tile_pairs",
-            "pairs of rows in a tile that does two levels at once, or 0 for none",
+            "pairs of rows in a tile that does several levels at once, or 0",
             tuning=True,
-            values=(0, 6, 12, 18, 32),
+            values=(0, 12, 18, 32),
             default=0,
             minimum=0,
             maximum=1024,
@@ -137,9 +137,7 @@ class Dwt(Tuned):
         return _samples(config) / SAMPLES_PER_CORE_SECOND[config.variant]
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        if config.variant == "tuned":
-            return shipped("dwt", device)
-        return {"group_size": 64 if device.kind == "cpu" else 256}
+        return shipped(self, config, device, {"group_size": 64 if device.kind == "cpu" else 256})
 
     def objection(self, config: Config, device: Device) -> str | None:
         if config.bits not in SAMPLE_TYPES:
@@ -158,7 +156,8 @@ class Dwt(Tuned):
         defines = {
             "ACROSS": across,
             "DOWN": down,
-            "TILE_PAIRS": _tile_pairs(config),
+            "TILE_PAIRS": config.tile_pairs if _tile_levels(config) else 0,
+            "TILE_LEVELS": _tile_levels(config),
             "CHANNELS": config.channels,
             "SAMPLE_BYTES": config.bits // 8,
             "BAND": band,
@@ -200,12 +199,12 @@ def _split_levels(ctx: Context) -> None:
     config, b = ctx.config, ctx.buffers
     group, pairs = (*folded(config.group_size), 1), config.strip_pairs
     bands, shape = (b.even_band, b.odd_band), (config.rows, config.cols)
-    done = 2 if _tile_pairs(config) else 0
-    if done:
+    if done := _tile_levels(config):
         tiles = -(-config.cols // (WIDTH * TILE_STRIPS)), -(-config.rows // (2 * config.tile_pairs))
         items = (tiles[0] * group[0], tiles[1] * group[1], 1)
-        ends = (_shift(config, 1), _shift(config, 2), int(config.levels == 2))
-        ctx.launch("split_twice", items, group, b.image, bands[0], b.coefficients, *shape, *ends)
+        ends = (_shift(config, 1), _shift(config, done), int(done == config.levels))
+        arrays = (b.image, bands[done % 2], b.coefficients)
+        ctx.launch("split_tiles", items, group, *arrays, *shape, *ends)
     for level, (height, width) in list(enumerate(_blocks(config), 1))[done:]:
         source, kind = (b.image, "image") if level == 1 else (bands[1 - level % 2], "band")
         is_aligned = width % WIDTH == config.cols % WIDTH == 0
@@ -223,17 +222,26 @@ def _shift(problem: Config, level: int) -> int:
     return (0 if level == problem.levels else in_a_band) - read
 
 
-def _tile_pairs(config: Config) -> int:
-    """`tile_pairs`, or 0 where tiles are not used: they need two levels of whole strips."""
-    is_able = config.variant == "tuned" and config.levels > 1 and config.cols % (2 * WIDTH) == 0
-    return config.tile_pairs if is_able else 0
+def _most_tile_levels(config: Config) -> int:
+    """Each level halves a tile's pairs of rows, which must stay whole."""
+    if config.variant != "tuned" or not config.tile_pairs:
+        return 0
+    return 2 if config.tile_pairs % 4 else 3
+
+
+def _tile_levels(config: Config) -> int:
+    """How many levels tiles do: 3, 2 or none. The width of each must be whole strips."""
+    most = min(config.levels, _most_tile_levels(config))
+    return max((n for n in range(2, most + 1) if config.cols % (WIDTH << n - 1) == 0), default=0)
 
 
 def _tile_bytes(config: Config) -> int:
-    """Of local memory, with the margins."""
-    rows = (pairs := _tile_pairs(config)) and pairs + 3
-    columns = (TILE_STRIPS + 4) * WIDTH // 2
-    return config.channels * rows * columns * np.dtype(_band_type(config)).itemsize
+    """The most local memory that the bands between a tile's levels take, with their margins."""
+    samples = 0
+    for level in range(1, levels := _most_tile_levels(config)):
+        rows = (2 * config.tile_pairs >> level) + 3 * (2 ** (levels - level) - 1)
+        samples += rows * WIDTH * ((TILE_STRIPS >> level) + 2 * (levels - level))
+    return samples and config.channels * samples * np.dtype(_band_type(config)).itemsize
 
 
 def _band_type(problem: Config) -> type:

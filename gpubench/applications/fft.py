@@ -90,10 +90,8 @@ class Fft(Tuned):
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         group_size = min(128 if device.kind == "gpu" else 64, device.max_group_size)
-        tile = shipped("fft", device, n=config.n)["tile"]
-        while tile > TILES[0] and _tile_objection(tile, device):
-            tile //= 2
-        return {"radix": 16, "group_size": group_size, "tile": tile}
+        usual = {"radix": 16, "group_size": group_size, "tile": TILES[0]}
+        return shipped(self, config, device, usual)
 
     def objection(self, config: Config, device: Device) -> str | None:
         if config.n.bit_count() != 1:

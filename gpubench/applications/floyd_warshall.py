@@ -151,9 +151,10 @@ class FloydWarshall(Tuned):
         return config.n**3 / rate + launches * LAUNCH_SECONDS
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        if config.variant != "tuned":
-            return {"block": 16, "simd": False}
-        return shipped(self.name, device, n=config.n, cells_in_16_bytes=128 // config.bits)
+        return shipped(self, config, device, {"block": 16, "simd": False})
+
+    def table_sizes(self, problem: Config, device: Device) -> dict[str, Any]:
+        return {"share": problem.n**2 / device.compute_units, "type": f"uint{problem.bits}"}
 
     def objection(self, config: Config, device: Device) -> str | None:
         if config.bits not in DTYPES:

@@ -154,9 +154,10 @@ class Gem(Tuned):
         return pairs / PAIRS_PER_CORE_SECOND[config.variant]
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        if config.variant == "tuned":
-            return shipped(self.name, device, vertices=config.vertices)
-        return {"group_size": 64 if device.kind == "cpu" else 128}
+        return shipped(self, config, device, {"group_size": 64 if device.kind == "cpu" else 128})
+
+    def table_sizes(self, problem: Config, device: Device) -> dict[str, Any]:
+        return {"share": problem.vertices / device.compute_units}
 
     def objection(self, config: Config, device: Device) -> str | None:
         if config.vertices_per_item not in VECTOR_WIDTHS:

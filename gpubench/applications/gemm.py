@@ -53,8 +53,6 @@ TENSOR_TILES = [
     name for name, tile in TILES.items() if tile.work and tile.rows >= LEAST_TENSOR_ROWS
 ]
 WGMMA_TILE = TILES["128x256"]
-# With fewer tiles than this for each compute unit, smaller ones keep more of the card at work.
-ENOUGH_TILES = 0.75
 # Measured roughly, for estimates only.
 OPERATIONS_PER_CORE_SECOND = {"baseline": 4e8, "tiled": 2e10, "tuned": 5e10}
 
@@ -154,25 +152,26 @@ class Gemm(Tuned):
         return able[-1]
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        m, n, _ = _sides(config)
-        if _uses_tensor_cores(config):
-            return PLAIN | {"tile": _default_tensor_tile(m, n, device)}
-        tuned = shipped("gemm", device, share=m * n / device.compute_units, side=min(m, n))
         if config.variant != "tiled":
-            return PLAIN | tuned
+            tile = TENSOR_TILES[0] if _uses_tensor_cores(config) else "32x32"
+            return shipped(self, config, device, PLAIN | {"tile": tile})
+        m, n, _ = _sides(config)
         for_a_gpu = FOR_A_FULL_GPU if m * n >= FILLS_A_GPU else FOR_A_GPU
         usual = FOR_A_CPU if device.kind == "cpu" else for_a_gpu
         # What was asked for must not clash with what was not.
         work_n = config.get("work_n", max(usual["work_n"], config.get("vector_width", 1)))
-        return (
-            usual
-            | tuned
-            | {
-                "work_n": work_n,
-                "vector_width": math.gcd(usual["vector_width"], work_n),
-                "tile_n": usual["tile_n"] // usual["work_n"] * work_n,
-            }
-        )
+        return usual | {
+            "tile": "32x32",
+            "work_n": work_n,
+            "vector_width": math.gcd(usual["vector_width"], work_n),
+            "tile_n": usual["tile_n"] // usual["work_n"] * work_n,
+        }
+
+    def table_sizes(self, problem: Config, device: Device) -> dict[str, Any]:
+        """A side beyond the widest tile's makes no difference."""
+        m, n, _ = _sides(problem)
+        side = min(m, n, max(tile.columns for tile in TILES.values()))
+        return {"share": m * n / device.compute_units, "side": side, "type": problem.dtype}
 
     def objection(self, config: Config, device: Device) -> str | None:
         m, n, k = _sides(config)
@@ -270,13 +269,6 @@ def _uses_tensor_cores(config: Config) -> bool:
 def _has_tensor_cores(device: Device) -> bool:
     """Its float16 `mma` and asynchronous copies came with the int8 `mma`, at capability 8.0."""
     return "mma_int8" in device.features
-
-
-def _default_tensor_tile(m: int, n: int, device: Device) -> str:
-    """The largest tile with room for three stages that still gives most compute units work."""
-    fitting = [name for name in TENSOR_TILES if _stages(TILES[name], device) > LEAST_STAGES]
-    enough = ENOUGH_TILES * device.compute_units
-    return [TENSOR_TILES[0], *(name for name in fitting if TILES[name].count(m, n) >= enough)][-1]
 
 
 def _tensor_objection(tile: Tile, device: Device) -> str | None:

@@ -157,8 +157,10 @@ class Hmm(Tuned):
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         on_gpu = 256 if config.states > 256 else 64
-        tuned = shipped(self.name, device, states=config.states)
-        return {"group_size": on_gpu if device.kind == "gpu" else 1} | tuned
+        return shipped(self, config, device, {"group_size": on_gpu if device.kind == "gpu" else 1})
+
+    def table_sizes(self, problem: Config, device: Device) -> dict[str, Any]:
+        return {"share": problem.states**2 / device.compute_units}
 
     def objection(self, config: Config, device: Device) -> str | None:
         if config.tile not in TILES:

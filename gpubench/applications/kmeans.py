@@ -176,12 +176,13 @@ class Kmeans(Tuned):
         return min(config.max_rounds, TYPICAL_ROUNDS) * differences / rate
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        if config.variant == "tuned":
-            values = shipped(self.name, device, n=config.n)
-            return values | {"group_size": _fitting_group(Config(config | values), device)}
         if device.kind == "cpu":
-            return {"chunk": 128, "group_size": 32}
-        return {"chunk": 128 if config.n > 500_000 else 32, "group_size": 128}
+            return shipped(self, config, device, {"chunk": 128, "group_size": 32})
+        usual = {"chunk": 128 if config.n > 500_000 else 32, "group_size": 128}
+        if config.variant != "tuned":
+            return usual
+        values = shipped(self, config, device, usual | {"rounds_per_launch": 512})
+        return values | {"group_size": _fitting_group(Config(config | values), device)}
 
     def objection(self, config: Config, device: Device) -> str | None:
         if config.clusters > config.n:

@@ -135,7 +135,11 @@ class Lud(Tuned):
         return self.reading(problem)[0 if is_tight else -1]
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        return {"block": 16, "group_size": 256} | shipped("lud", device, n=config.n)
+        usual = {"block": 16, "group_size": 256, "tile": "32x32", "delay": 1}
+        return shipped(self, config, device, usual)
+
+    def table_sizes(self, problem: Config, device: Device) -> dict[str, Any]:
+        return {"share": problem.n**2 / device.compute_units}
 
     def objection(self, config: Config, device: Device) -> str | None:
         if config.variant == "baseline":

@@ -122,7 +122,10 @@ class Nqueens(Tuned):
             values = {"split_rows": 6 if config.n > 11 else 4, "group_size": 64}
         else:
             values = {"split_rows": 4 if config.n > 14 else 3, "group_size": 1}
-        return values | (shipped(self.name, device) if config.variant == "tuned" else {})
+        return shipped(self, config, device, values)
+
+    def table_sizes(self, problem: Config, device: Device) -> dict[str, Any]:
+        return {"share": _nodes(problem.n) / device.compute_units}
 
     def objection(self, config: Config, device: Device) -> str | None:
         return group_objection((config.group_size,), device)

@@ -87,9 +87,6 @@ class Nw(alignment.Alignment):
         rate = SERIAL_CELLS_PER_CORE_SECOND if serial_side(config) else CELLS_PER_CORE_SECOND
         return _cells(config) / rate
 
-    def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        return {"group_size": 32, **super().defaults(config, device)}
-
     def program(self, config: Config, device: Device) -> Program:
         if strips := strips_of(config):
             return strips.program("nw/strips.cl", device, MARGIN=MARGIN)

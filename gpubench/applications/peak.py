@@ -71,15 +71,17 @@ class Peak(Tuned):
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         if config.variant == "baseline":
             return {"group_size": 256, "chains": 1, "vector_width": 1, "unroll": 1}
-        if config.variant == "tuned":
-            values = shipped(self.name, device)
-        elif device.kind == "cpu":
-            values = {"group_size": 1, "chains": 12, "vector_width": 16, "unroll": 1}
+        if device.kind == "cpu":
+            usual = {"group_size": 1, "chains": 12, "vector_width": 16, "unroll": 1}
         else:
-            values = {"group_size": 256, "chains": 16, "vector_width": 1, "unroll": 64}
+            usual = {"group_size": 256, "chains": 16, "vector_width": 1, "unroll": 64}
+        values = shipped(self, config, device, usual)
         if config.dtype == "float16" and not _is_paired(config, device):  # GPUs do two at once
             values["vector_width"] = max(2, values["vector_width"])
         return values
+
+    def table_sizes(self, problem: Config, device: Device) -> dict[str, Any]:
+        return {"share": problem.n / device.compute_units}
 
     def objection(self, config: Config, device: Device) -> str | None:
         if (needed := DTYPES[config.dtype]) and needed not in device.features:

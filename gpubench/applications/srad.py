@@ -122,9 +122,7 @@ class Srad(Tuned):
         return updates / PIXELS_PER_CORE_SECOND[config.variant]
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        if config.variant == "tuned":
-            return shipped("srad", device)
-        return {"group_size": 64 if device.kind == "cpu" else 256}
+        return shipped(self, config, device, {"group_size": 64 if device.kind == "cpu" else 256})
 
     def objection(self, config: Config, device: Device) -> str | None:
         return group_size_objection(config.group_size, device)

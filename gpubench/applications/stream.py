@@ -82,8 +82,13 @@ class Stream(Tuned):
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         if config.variant == "baseline":
             return {"group_size": 256, "vector_width": 1, "nontemporal": False}
-        excess = self.footprint(config) - device.cache_size
-        return shipped(self.name, device, bytes_beyond_cache=excess)
+        width = 16 if device.kind == "cpu" else 4
+        usual = {"group_size": 256, "vector_width": width, "nontemporal": False}
+        return shipped(self, config, device, usual)
+
+    def table_sizes(self, problem: Config, device: Device) -> dict[str, Any]:
+        """The share is that of the last cache."""
+        return {"share": self.footprint(problem) / max(1, device.cache_size)}
 
     def objection(self, config: Config, device: Device) -> str | None:
         if config.nontemporal and device.kind == "gpu":

@@ -121,11 +121,8 @@ class Swat(alignment.Alignment):
         rate = SERIAL_CELLS_PER_CORE_SECOND if serial_side(config) else CELLS_PER_CORE_SECOND
         return config.length_a * config.length_b / rate
 
-    def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        return {
-            "group_size": 64 if device.kind == "gpu" else 32,
-            **super().defaults(config, device),
-        }
+    def usual_group_size(self, device: Device) -> int:
+        return 64 if device.kind == "gpu" else 32
 
     def objection(self, config: Config, device: Device) -> str | None:
         for name, tenths in zip(("gap_open", "gap_extend"), _penalties(config), strict=True):

@@ -34,6 +34,8 @@ STEPS_PER_CORE_SECOND = {"baseline": 3e8, "tuned": 1e9}
 BATCH = 32
 TILE = 2048
 LEAD = 128
+# From so many events times episodes, short stretches would need gigabytes for their counts.
+MANY_STEPS = 1 << 36
 
 
 class Tdm(Tuned):
@@ -167,12 +169,10 @@ class Tdm(Tuned):
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         # A chunk and the merge are both serial, and the square root balances them.
         chunk = max(64, 4 ** round(math.log(config.length, 16)))
-        values = {"chunk": chunk, "group_size": 128 if device.kind == "gpu" else 32}
-        if config.variant == "tuned":
-            steps = config.length * config.episode_count
-            values |= shipped(self.name, device, length=config.length, steps=steps)
-            values["scanners"] = min(values["scanners"], device.max_group_size)
-        return values
+        usual = {"chunk": chunk, "group_size": 128 if device.kind == "gpu" else 32}
+        values = shipped(self, config, device, usual)
+        is_vast = config.variant == "tuned" and config.length * config.episode_count >= MANY_STEPS
+        return values | {"group_tiles": 64} if is_vast else values
 
     def objection(self, config: Config, device: Device) -> str | None:
         if config.variant == "tuned":

@@ -227,5 +227,5 @@ def is_bundled(definition: Any) -> bool:
 def _bundled_code() -> str:
     """A digest of the applications and their defaults, less where they import gpubench from."""
     files = sorted((Path(__file__).parents[1] / "applications").rglob("*.py"))
-    files += sorted((BUNDLED / "data" / "tuned").glob("*.toml"))
+    files += sorted((BUNDLED / "data" / "tuned").glob("*/*.json"))
     return hashlib.sha256(OWN_IMPORT.sub(b"", b"".join(map(Path.read_bytes, files)))).hexdigest()

@@ -1,6 +1,7 @@
 """Applications: the class that they subclass, and the workload that runs one."""
 
 import inspect
+import math
 import typing
 import uuid
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -194,6 +195,14 @@ class Tuned(Application):
         asked = {p.name for p in self.parameters if p.tuning and p.name in names}
         able = [each for each in self.variants if asked.issubset(self.knobs.get(each, asked))]
         return able or list(self.variants)
+
+    def table_sizes(self, problem: Config, device: Device) -> dict[str, Any]:
+        """What its dispatch table is looked up by. Text must match; numbers need only be near.
+
+        `share` is the work for each compute unit, so that a table serves devices of any size.
+        """
+        work = math.prod(problem[name] for name in self.presets[DEFAULT_SIZE])
+        return {"share": work / device.compute_units}
 
 
 class ApplicationWorkload(DeviceWorkload):

@@ -13,26 +13,35 @@
 // The `aligned` kernels move whole vectors, and need `width` and `cols` to be multiples of WIDTH.
 // A group is ACROSS by DOWN work-items.
 //
-// `split_twice` does the first two levels, and keeps the band between them in local memory. That
-// saves a sixth of the traffic. A group's tile is TILE_STRIPS strips by TILE_PAIRS pairs, and it
-// repeats a margin of the first level around that. A taller tile repeats less, but fewer fit.
+// `split_tiles` does the first TILE_LEVELS levels at once, and keeps the bands between them in local
+// memory, which saves up to a fifth of the traffic. A group's tile is TILE_STRIPS strips by TILE_PAIRS
+// pairs, and it repeats a margin around that. A taller tile repeats less, but fewer fit.
 
 #define WIDTH 8
 #define SPAN (WIDTH + 3)
 #define MOST_WORDS (WIDTH * CHANNELS)  // in a row of the strip
 
-// The band of a tile. Its margins are two rows above, one below, and a strip on either side.
+// A tile's share of a level's low-low band, and the margins that the later levels need around it.
 #define TILE_STRIPS 32
-#define TILE_COLS (TILE_STRIPS * WIDTH / 2)
-#define TILE_ROWS (TILE_PAIRS + 3)
-#define TILE_PITCH (TILE_COLS + 2 * WIDTH)
-#define TILE_LEFT ((int)get_group_id(0) * TILE_COLS)
-#define TILE_TOP ((int)get_group_id(1) * TILE_PAIRS)
-#define IN_TILE(plane, y, x) \
-    (((int)(plane) * TILE_ROWS + (y) - TILE_TOP + 2) * TILE_PITCH + (x) - TILE_LEFT + WIDTH)
+#define OWN_COLS(level) (TILE_STRIPS * WIDTH >> (level))
+#define OWN_ROWS(level) (2 * TILE_PAIRS >> (level))
+#define LEFT(level) ((int)get_group_id(0) * OWN_COLS(level))
+#define TOP(level) ((int)get_group_id(1) * OWN_ROWS(level))
+#define AFTER(level) ((1 << TILE_LEVELS >> (level)) - 1)
+#define BEFORE(level) (2 * AFTER(level))
 
-// What a level reads and writes. The members are constants once the functions below are inlined.
-typedef struct { int bytes, channels, is_aligned, from_tile, to_tile; } Format;
+// Where that lies in local memory. A row has room for whole strips of margin.
+#define SIDE_ROOM(level) (WIDTH * (TILE_LEVELS - (level)))
+#define PITCH(level) (OWN_COLS(level) + 2 * SIDE_ROOM(level))
+#define KEPT_ROWS(level) (BEFORE(level) + OWN_ROWS(level) + AFTER(level))
+#define KEPT(level) ((level) < TILE_LEVELS ? CHANNELS * KEPT_ROWS(level) * PITCH(level) : 0)
+#define IN_TILE(level, plane, y, x)                                                       \
+    (((level) - 1) * KEPT(1) + (x) - LEFT(level) + SIDE_ROOM(level) +                     \
+     ((int)(plane) * KEPT_ROWS(level) + (y) - TOP(level) + BEFORE(level)) * PITCH(level))
+
+// What a level reads, and its number within a tile or else 0. The members are constants once the
+// functions below are inlined.
+typedef struct { int bytes, channels, is_aligned, level; } Format;
 
 // The pairs of rows from `first` to before `end`, in WIDTH columns of a plane.
 typedef struct { int plane, col, first, end; } Strip;
@@ -47,7 +56,7 @@ int mirrored(int i, int n) {
 
 #define SOURCES __global const uchar *line, __local BAND *tile_line
 #define LOAD(type, word)                                                         \
-    (format.from_tile ? *(__local const type *)((__local uint *)tile_line + (word)) \
+    (format.level > 1 ? *(__local const type *)((__local uint *)tile_line + (word)) \
                       : *(__global const type *)((__global const uint *)line + (word)))
 
 __attribute__((always_inline)) void load_words(uint *words, SOURCES, int first, int count,
@@ -100,8 +109,10 @@ __attribute__((always_inline)) Row load_row(__global const uchar *source, __loca
                                             Strip strip, int height, int width, Format format) {
     const int pixel = format.bytes * format.channels, col = strip.col;
     y = mirrored(y, height);
-    if (format.from_tile)
-        return load_aligned(source, tile + IN_TILE(strip.plane, y, col), col, width, format);
+    if (format.level > 1) {
+        tile += IN_TILE(format.level - 1, strip.plane, y, col);
+        return load_aligned(source, tile, col, width, format);
+    }
     __global const uchar *line = source + ((size_t)strip.plane * height + y) * width * pixel;
     if (format.is_aligned) return load_aligned(line + (size_t)col * pixel, tile, col, width, format);
     Row row;
@@ -155,6 +166,7 @@ __attribute__((always_inline)) void split(ARRAYS, __local BAND *tile, int rows, 
     if (col < 0 || col >= width || first >= end) return;
     int low_room = low_cols - col / 2, high_room = width / 2 - col / 2;
     size_t plane = strip.plane;
+    const int level = format.level, stays_in_tile = level && level < TILE_LEVELS;
 
     Row earlier = load_row(source, tile, 2 * first - 2, strip, height, width, format);
     Row high = load_row(source, tile, 2 * first - 1, strip, height, width, format);
@@ -170,8 +182,8 @@ __attribute__((always_inline)) void split(ARRAYS, __local BAND *tile, int rows, 
     for (int pair = first; pair < end; pair++) {
         Row odd = load_row(source, tile, 2 * pair + 1, strip, height, width, format);
         Row next = load_row(source, tile, 2 * pair + 2, strip, height, width, format);
-        bool is_margin = format.to_tile && ((uint)(pair - TILE_TOP) >= TILE_PAIRS ||
-                                            (uint)(col / 2 - TILE_LEFT) >= TILE_COLS);
+        bool is_margin = stays_in_tile && ((uint)(pair - TOP(level)) >= OWN_ROWS(level) ||
+                                           (uint)(col / 2 - LEFT(level)) >= OWN_COLS(level));
 #pragma unroll
         for (int c = 0; c < CHANNELS; c++) {
             if (c >= format.channels) continue;
@@ -187,8 +199,9 @@ __attribute__((always_inline)) void split(ARRAYS, __local BAND *tile, int rows, 
             int4 lows, highs;
             lift_across(low, &lows, &highs);
             lows += shift;
-            if (format.to_tile) {
-                *(__local BAND4 *)(tile + IN_TILE(c, pair, col / 2)) = AS(BAND, BAND4, lows);
+            if (stays_in_tile) {
+                __local BAND *kept = tile + IN_TILE(level, plane + c, pair, col / 2);
+                *(__local BAND4 *)kept = AS(BAND, BAND4, lows);
             } else if (is_last) {
                 STORE(int, int4, to, lows, low_room)
             } else {
@@ -213,7 +226,7 @@ __attribute__((always_inline)) void split(ARRAYS, __local BAND *tile, int rows, 
     KERNEL name(ARRAYS, SIZES) {                                                                   \
         int first = get_global_id(1) * pairs;                                                      \
         Strip strip = {(int)get_global_id(2), (int)get_global_id(0) * WIDTH, first, first + pairs}; \
-        Format format = {bytes, channels, is_aligned, false, false};                               \
+        Format format = {bytes, channels, is_aligned, 0};                                          \
         split(source, band, coefficients, 0, rows, cols, height, width, shift, is_last, strip,     \
               format);                                                                             \
     }
@@ -227,36 +240,39 @@ LEVEL(split_aligned_band, sizeof(BAND), 1, 1)
 #define ITEMS (ACROSS * DOWN)
 #define DIVIDED_UP(a, b) (((a) + (b) - 1) / (b))
 
-// `cols` is a multiple of 2 x WIDTH. The first level adds `first_shift`, and the second `shift`.
-KERNEL split_twice(ARRAYS, int rows, int cols, int first_shift, int shift, int is_last) {
-    __local BAND tile[CHANNELS * TILE_ROWS * TILE_PITCH] __attribute__((aligned(16)));
-    int item = get_local_id(1) * ACROSS + get_local_id(0);
-
-    // The strips of the margins come last, so that the others' stores begin at whole cache lines.
-    const int runs = max(1, ITEMS / (TILE_STRIPS + 2)), pairs = DIVIDED_UP(TILE_ROWS, runs);
+// One level of a tile. Its work-items each take a run of pairs, in a strip of a plane.
+__attribute__((always_inline)) void split_tile(ARRAYS, __local BAND *tile, int rows, int cols,
+                                               int shift, int is_last, Format format) {
+    const int level = format.level, planes = CHANNELS / format.channels;
+    const int strips = 2 * OWN_COLS(level) / WIDTH, left = DIVIDED_UP(2 * BEFORE(level), WIDTH);
+    const int sides = left + DIVIDED_UP(2 * AFTER(level), WIDTH);
+    const int runs = max(1, ITEMS / ((strips + sides) * planes)), lines = runs * planes;
+    const int pairs = DIVIDED_UP(KEPT_ROWS(level), runs), top = TOP(level) - BEFORE(level);
 #pragma unroll 1
-    for (int task = item; task < runs * (TILE_STRIPS + 2); task += ITEMS) {
-        int margin = task - runs * TILE_STRIPS;
-        int across = margin < 0 ? task % TILE_STRIPS : margin % 2 ? TILE_STRIPS : -1;
-        int first = TILE_TOP - 2 + pairs * (margin < 0 ? task / TILE_STRIPS : margin / 2);
-        int end = min(first + pairs, TILE_TOP + TILE_PAIRS + 1);
-        Strip strip = {0, 2 * TILE_LEFT + across * WIDTH, max(first, 0), end};
-        Format format = {SAMPLE_BYTES, CHANNELS, true, false, true};
-        split(source, band, coefficients, tile, rows, cols, rows, cols, first_shift, false, strip,
-              format);
+    for (int task = get_local_id(1) * ACROSS + get_local_id(0); task < (strips + sides) * lines;
+         task += ITEMS) {
+        // The margins come last, so that the stores of a warp begin at a cache line.
+        int margin = task - strips * lines, side = margin / lines - left;
+        int across = margin < 0 ? task % strips : side < 0 ? side : strips + side;
+        int line = margin < 0 ? task / strips : margin % lines, first = top + line / planes * pairs;
+        Strip strip = {line % planes, 2 * LEFT(level) + across * WIDTH, max(first, 0),
+                       min(first + pairs, top + KEPT_ROWS(level))};
+        split(source, band, coefficients, tile, rows, cols, DIVIDED_UP(rows, 1 << (level - 1)),
+              cols >> (level - 1), shift, is_last, strip, format);
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
+}
 
-    const int strips = TILE_STRIPS / 2, later_runs = max(1, ITEMS / (strips * CHANNELS));
-    const int later_pairs = DIVIDED_UP(TILE_PAIRS / 2, later_runs);
-#pragma unroll 1
-    for (int task = item; task < later_runs * strips * CHANNELS; task += ITEMS) {
-        int first = TILE_TOP / 2 + task / (strips * CHANNELS) * later_pairs;
-        int end = min(first + later_pairs, (TILE_TOP + TILE_PAIRS) / 2);
-        Strip strip = {task / strips % CHANNELS, TILE_LEFT + task % strips * WIDTH, first, end};
-        Format format = {sizeof(BAND), 1, true, true, false};
-        split(source, band, coefficients, tile, rows, cols, (rows + 1) / 2, cols / 2, shift, is_last,
-              strip, format);
+// Each level's width is a multiple of WIDTH. The first adds `first_shift`, and the last `shift`.
+KERNEL split_tiles(ARRAYS, int rows, int cols, int first_shift, int shift, int is_last) {
+    __local BAND tile[KEPT(1) + KEPT(2)] __attribute__((aligned(16)));
+    Format image = {SAMPLE_BYTES, CHANNELS, true, 1};
+    split_tile(source, band, coefficients, tile, rows, cols, first_shift, false, image);
+#pragma unroll
+    for (int level = 2; level <= TILE_LEVELS; level++) {
+        Format kept = {sizeof(BAND), 1, true, level};
+        barrier(CLK_LOCAL_MEM_FENCE);
+        split_tile(source, band, coefficients, tile, rows, cols, level < TILE_LEVELS ? 0 : shift,
+                   is_last, kept);
     }
 }
 #endif

@@ -51,16 +51,31 @@ def test_awkward_sizes_are_right_down_to_one_pixel():
 
 
 def test_strips_are_right_whether_or_not_their_rows_are_aligned():
-    params = {"rows": [1, 2, 37], "cols": [1, 2, 8, 67, 96], "levels": [1, 7]}
+    params = {"rows": [1, 2, 37], "cols": [1, 2, 8, 67, 96], "levels": [1, 7], "tile_pairs": 0}
     ds = gb.run("dwt", params, protocol=QUICK)
     assert_all_verified(ds)
     assert (ds.variant == "tuned").all()
 
 
+@pytest.mark.parametrize(("channels", "bits"), [(3, 8), (1, 16)])
+@pytest.mark.parametrize("tile_pairs", [6, 8], ids=["two levels", "three levels"])
+def test_tiles_are_right_at_their_edges_and_at_the_images(tile_pairs, channels, bits):
+    params = {"rows": [1, 5, 37], "cols": [16, 32, 544], "levels": [3, 4], "group_size": 64}
+    params |= {"tile_pairs": tile_pairs, "channels": channels, "bits": bits}
+    ds = gb.run("dwt", params, protocol=QUICK)
+    assert_all_verified(ds)
+    assert (ds.launches.sel(kernel="split_tiles") == 1).all()
+
+
+def test_an_odd_tile_is_refused():
+    assert "give an even number" in gb.run("dwt", {"tile_pairs": 3}).message.item()
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(("channels", "bits"), [(3, 8), (2, 16)])
 def test_awkward_sizes_are_right_on_a_gpu(channels, bits):
-    params = {"rows": [1, 131], "cols": [1, 67, 1040], "channels": channels, "bits": bits}
+    params = {"rows": [1, 131], "cols": [67, 1040, 1056], "channels": channels, "bits": bits}
+    params["tile_pairs"] = [0, 4]
     gpus = [device for device in gb.devices() if device.kind == "gpu"]
     assert_all_verified(gb.run("dwt", params, device=gpus, protocol=QUICK))
 
@@ -89,9 +104,10 @@ def test_rounding_towards_zero_is_caught():
     [
         {"cols": 35, "variant": "baseline"},
         {"cols": 35, "channels": 1, "bits": 16},
-        {"cols": 48, "channels": 2, "levels": 8, "strip_pairs": 3},
+        {"cols": 48, "channels": 2, "levels": 8, "strip_pairs": 3, "tile_pairs": 0},
+        {"cols": 288, "channels": 2, "levels": 4, "tile_pairs": 4},
     ],
-    ids=["baseline", "unaligned", "aligned"],
+    ids=["baseline", "unaligned", "aligned", "tiles"],
 )
 def test_the_kernels_stay_in_bounds_and_do_not_race(params):
     assert oclgrind_log("dwt", {"rows": 11, **params}) == ""

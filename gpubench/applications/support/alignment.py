@@ -144,12 +144,13 @@ class Alignment(Tuned):
     only_tuned_uses_ptx = True
 
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
-        share = min(config.length_a, config.length_b) / device.compute_units
-        values = shipped(self.name, device, share=share)
-        can_wait = "ptx" in device.features
-        if config.variant == "baseline" or (values["sweep"].startswith("strips") and not can_wait):
-            values["sweep"] = "tiles"
-        return values
+        return shipped(self, config, device, {"group_size": self.usual_group_size(device)})
+
+    def usual_group_size(self, device: Device) -> int:
+        return 32
+
+    def table_sizes(self, problem: Config, device: Device) -> dict[str, Any]:
+        return {"share": min(problem.length_a, problem.length_b) / device.compute_units}
 
     def objection(self, config: Config, device: Device) -> str | None:
         if strips_of(config) and "ptx" not in device.features:
