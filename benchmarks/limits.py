@@ -155,10 +155,10 @@ def main(kind, apps):
     header = ["Workload", *names, "Best rate", "Beside", "Ratio"]
     print(f"{gb.devices()[0].name}\n")
     print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
+    if any(row.beside in (ROOFLINE, ISSUE_BOUND) for row in rows if row.app in apps):
+        apps = [*apps, "stream", "peak"]
     failed = False
-    for row in rows:
-        if apps and row.app not in (*apps, "stream", "peak"):
-            continue
+    for row in (row for row in rows if row.app in apps or not apps):
         try:
             print("|", " | ".join(table.cells(row)), "|", flush=True)
         except gb.GpubenchError as error:

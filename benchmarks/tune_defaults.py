@@ -38,7 +38,7 @@ SPACES = {
     ),
     "csr": ({"tile_warps": [2, 4, 8], "tile_depth": [2, 4, 8]}, {"tile_warps": [0, 4]}),
     "dwt": (
-        {"group_size": [64, 128, 256], "strip_pairs": [2], "tile_pairs": [0, 4, 12, 18, 24, 32]},
+        {"group_size": [128, 256], "strip_pairs": [2], "tile_pairs": [0, 4, 12, 18, 32]},
         {"group_size": [32, 64], "strip_pairs": [4, 16], "tile_pairs": [0, 16, 32]},
     ),
     "fft": ({"tile": [256, 512, 1024, 2048, 4096]}, {"tile": [512, 1024, 2048, 4096]}),
@@ -53,7 +53,7 @@ SPACES = {
     "gemm": ({"tile": GPU_TILES}, {"tile": CPU_TILES}),
     "hmm": ({"tile": [64, 128, 256]}, {"tile": [64, 128, 256]}),
     "kmeans": (
-        {"chunk": [32, 64, 128, 256], "group_size": [64, 128, 256]},
+        {"chunk": [32, 64, 128, 256], "group_size": [128, 256]},
         {"chunk": [64, 128, 256], "group_size": [32]},
     ),
     "lud": ({"tile": GPU_TILES[:4], "delay": [1, 2, 4]}, {"tile": CPU_TILES, "delay": [2, 4, 8]}),
@@ -106,7 +106,12 @@ LEAST_SHARE = {
     ("nontemporal", True): 1,
 }
 # Sizes that only repeat the same work, and so make tuning longer.
-SHORTER = {"gem": {"atoms": 4096}, "hmm": {"length": 100}, "peak": {"rounds": 2048}}
+SHORTER = {
+    "gem": {"atoms": 4096},
+    "hmm": {"length": 100},
+    "kmeans": {"max_rounds": 12},
+    "peak": {"rounds": 2048},
+}
 HELD_OUT = {
     "beamformer": {"nbeams": 384, "nchunks": 40},
     "bfs": {"n": 450_000},

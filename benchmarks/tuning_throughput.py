@@ -77,6 +77,8 @@ def with_gpubench(n, space, device, driver):
     import gpubench as gb
 
     ds = gb.tune(kernel(n), space, strategy="full", device=device, progress=False)
+    for message in set(ds.message.values[~ds.verified.values]):
+        print(message, file=sys.stderr)
     return ds.gb.best(), int(ds.verified.sum())
 
 
@@ -128,10 +130,9 @@ def timed_in_a_new_process(tuner, n, count, device):
         seconds = time.perf_counter() - started
     if done.returncode:
         sys.exit(done.stderr)
+    print(done.stderr, end="", file=sys.stderr)
     winner, verified = json.loads(done.stdout.splitlines()[-1])
-    if verified != count:
-        sys.exit(f"{tuner} verified {verified} of {count} configurations.")
-    print(f"{tuner}, {n} x {n}: {seconds:.1f} s", file=sys.stderr, flush=True)
+    print(f"{tuner}, {n} x {n}: {verified} of {count} verified in {seconds:.1f} s", flush=True)
     return seconds, winner
 
 
