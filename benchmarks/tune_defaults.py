@@ -98,8 +98,8 @@ FURTHER = {
     "srad": [{"rows": 4096, "cols": 2048}],
     "stream": [{"n": 1 << 21}, {"n": 3 << 20}],
 }
-# The least share at which a value is tried. Few cores cannot show that it would leave many idle, nor
-# a shared cache that it would hurt a whole one.
+# The least share at which a value is tried. Few cores cannot show that it would leave many idle,
+# nor a shared cache that it would hurt a whole one.
 LEAST_SHARE = {
     ("sweep", "serial 1024"): 512,
     ("tile", "cpu 192x128"): 192 * 128,

@@ -1,4 +1,4 @@
-// The transform of baseline.cl in one pass over memory for each level.
+// The transform of baseline.cl in at most one pass over memory for each level.
 //
 // A work-item walks down a strip of WIDTH pixels and `pairs` pairs of rows. It lifts the columns in
 // registers, and each finished row across, and stores three bands in their final places. It also
@@ -13,9 +13,9 @@
 // The `aligned` kernels move whole vectors, and need `width` and `cols` to be multiples of WIDTH.
 // A group is ACROSS by DOWN work-items.
 //
-// `split_tiles` does the first TILE_LEVELS levels at once, and keeps the bands between them in local
-// memory, which saves up to a fifth of the traffic. A group's tile is TILE_STRIPS strips by TILE_PAIRS
-// pairs, and it repeats a margin around that. A taller tile repeats less, but fewer fit.
+// `split_tiles` does the first TILE_LEVELS levels at once, and keeps the bands between them in
+// local memory, which saves up to a fifth of the traffic. A group's tile is TILE_STRIPS strips by
+// TILE_PAIRS pairs, and it repeats a margin around that. A taller tile repeats less, but fewer fit.
 
 #define WIDTH 8
 #define SPAN (WIDTH + 3)
@@ -54,8 +54,9 @@ int mirrored(int i, int n) {
     return max(min(ahead, 2 * (n - 1) - ahead), 0);
 }
 
+// A row is read from the tile where the level before left it there, and else from global memory.
 #define SOURCES __global const uchar *line, __local BAND *tile_line
-#define LOAD(type, word)                                                         \
+#define LOAD(type, word)                                                            \
     (format.level > 1 ? *(__local const type *)((__local uint *)tile_line + (word)) \
                       : *(__global const type *)((__global const uint *)line + (word)))
 
@@ -155,8 +156,9 @@ __attribute__((always_inline)) void lift_across(const int *x, int4 *lows, int4 *
         if ((room) > 3) (to)[3] = values.w;                                             \
     }
 
-#define ARRAYS \
-    __global const uchar *restrict source, __global BAND *restrict band, __global int *restrict coefficients
+#define ARRAYS                                                           \
+    __global const uchar *restrict source, __global BAND *restrict band, \
+        __global int *restrict coefficients
 
 __attribute__((always_inline)) void split(ARRAYS, __local BAND *tile, int rows, int cols, int height,
                                           int width, int shift, int is_last, Strip strip,

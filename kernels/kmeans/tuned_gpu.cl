@@ -77,8 +77,8 @@ void stage_points(__local Room *room, __global const float *points, int first, i
     }
     UNROLLED for (int q = 0; q < QUADS; q++) {
         int i = 32 * q + LANE;
-        if (i < 8 * FEATURES)
-            copy_quad(tile + (PITCH > FEATURES ? i + i / QUADS : i), (__global const float4 *)points + i);
+        int place = PITCH > FEATURES ? i + i / QUADS : i;
+        if (i < 8 * FEATURES) copy_quad(tile + place, (__global const float4 *)points + i);
     }
 }
 

@@ -68,7 +68,8 @@ def test_tiles_are_right_at_their_edges_and_at_the_images(tile_pairs, channels, 
 
 
 def test_an_odd_tile_is_refused():
-    assert "give an even number" in gb.run("dwt", {"tile_pairs": 3}).message.item()
+    with pytest.raises(gb.GpubenchError, match="give an even number"):
+        gb.compute("dwt", {"tile_pairs": 3})
 
 
 @pytest.mark.gpu

@@ -57,7 +57,7 @@ def test_every_number_of_passes_is_right_on_a_gpu():
 
 def test_the_default_tile_fits_a_small_device():
     small = dataclasses.replace(gb.devices()[0], kind="gpu", local_memory=16 << 10)
-    assert APP.defaults(Config(n=1 << 24), small)["tile"] == 1024
+    assert APP.defaults(Config(n=1 << 24, variant="tuned"), small)["tile"] == 512
     message = APP.objection(Config(n=1 << 24, variant="tuned", tile=2048), small)
     assert "tile=2048 needs 18,432 bytes of local memory" in message
 

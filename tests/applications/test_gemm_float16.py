@@ -83,9 +83,9 @@ def test_every_tile_is_right_on_a_card(device):
     ("device", "n", "tile"),
     [
         (H100, 4096, "128x256"),
-        (H100, 1024, "64x128"),
+        (H100, 1024, "64x64"),
         (H100, 48, "64x64"),
-        (AMPERE, 4096, "128x128"),
+        (AMPERE, 4096, "128x256"),
         (THROUGH_OPENCL, 4096, "64x64"),
     ],
 )

@@ -98,10 +98,10 @@ def test_strips_are_refused_where_waiting_is_unsafe():
 
 def test_other_gpus_keep_to_tiles():
     gpu = dataclasses.replace(gb.devices()[0], kind="gpu", features=frozenset())
-    config = Config(length_a=5000, length_b=5000, variant="tuned")
-    assert APP.defaults(config, gpu)["sweep"] == "tiles"
+    sizes = {"length_a": 5000, "length_b": 5000}
+    assert resolved(APP, sizes, gpu).sweep == "tiles"
     nvidia = dataclasses.replace(gpu, features=frozenset({"ptx"}))
-    assert APP.defaults(config, nvidia)["sweep"].startswith("strips")
+    assert resolved(APP, sizes, nvidia).sweep.startswith("strips")
 
 
 @pytest.mark.gpu

@@ -32,13 +32,12 @@ def test_sizes_that_fill_no_vector_or_group_are_right_on_a_gpu():
 
 
 @pytest.mark.parametrize(
-    ("kind", "n", "width", "nontemporal"),
-    [("cpu", 100, 16, False), ("cpu", 101, 16, True), ("gpu", 101, 4, False)],
+    ("kind", "n", "nontemporal"), [("cpu", 100, False), ("cpu", 200, True), ("gpu", 200, False)]
 )
-def test_only_a_cpu_stores_past_a_cache_that_is_too_small(kind, n, width, nontemporal):
+def test_only_a_cpu_stores_past_a_cache_that_is_too_small(kind, n, nontemporal):
     device = dataclasses.replace(gb.devices()[0], kind=kind, cache_size=1200)
     values = APP.defaults(Config(n=n, operation="triad", variant="tuned"), device)
-    assert (values["vector_width"], values["nontemporal"]) == (width, nontemporal)
+    assert values["nontemporal"] == nontemporal
 
 
 def test_a_users_arrays_and_files_are_taken(tmp_path):

@@ -1,7 +1,6 @@
 """Which variant and which values a request gets when it leaves them out."""
 
 import dataclasses
-import tomllib
 
 import pytest
 from support import needs_oclgrind, resolved
@@ -15,21 +14,6 @@ from gpubench.workloads.application import as_workload
 from gpubench.workloads.single_solve import simulable
 
 APPS = pytest.mark.parametrize("app", gb.apps().values(), ids=lambda app: app.name)
-TABLE = """
-[[configuration]]
-values = { a = 1, b = 1, c = 1, d = 1 }
-[[configuration]]
-kind = "gpu"
-values = { a = 2 }
-[[configuration]]
-hopper = true
-backend = "cuda"
-values = { b = 2 }
-[[configuration]]
-kind = "gpu"
-at_least = { n = 100 }
-values = { a = 3, c = 3 }
-"""
 
 
 @pytest.fixture(scope="module")
@@ -51,11 +35,46 @@ def devices():
     return {"cpu": cpu, "unknown": unknown, "h100": h100}
 
 
-def test_later_configurations_override_earlier_ones_where_they_apply(devices, monkeypatch):
-    monkeypatch.setattr(tuned, "_configurations", lambda app: tomllib.loads(TABLE)["configuration"])
-    assert tuned.shipped("any", devices["cpu"], n=100) == {"a": 1, "b": 1, "c": 1, "d": 1}
-    assert tuned.shipped("any", devices["unknown"], n=99) == {"a": 2, "b": 1, "c": 1, "d": 1}
-    assert tuned.shipped("any", devices["h100"], n=100) == {"a": 3, "b": 2, "c": 3, "d": 1}
+def tables_of(app):
+    return {path.parent.name: path for path in tuned.TABLES.glob(f"*/{app.name}.json")}
+
+
+@APPS
+def test_each_has_tables_that_load_and_set_only_what_tuned_reads(app):
+    assert tables_of(app).keys() >= {"cpu", "cuda"}
+    for path in tables_of(app).values():
+        table = gb.load(path)
+        assert all(each.keys() <= set(app.knobs["tuned"]) for each in table.configurations)
+        assert (table.losses().loss <= 0.05).all()
+
+
+@pytest.mark.parametrize("name", ["crc", "floyd_warshall", "gemm", "lud"])
+def test_a_size_that_was_tuned_gets_what_its_table_chooses(name, devices):
+    app, card = gb.apps()[name], devices["h100"]
+    table, chosen = gb.load(tables_of(app)["cuda"]), set()
+    for size in app.presets:
+        config = resolved(app, {"problem_size": size}, card)
+        values = table.choose(**app.table_sizes(config, card))
+        assert values.items() <= config.items()
+        chosen.add(str(values))
+    assert len(chosen) > 1
+
+
+def test_a_smaller_card_takes_the_configuration_of_a_larger_problem(devices):
+    gemm, card = gb.apps()["gemm"], devices["h100"]
+    sixteenth = dataclasses.replace(card, compute_units=8)
+    assert resolved(gemm, {"n": 512}, card).tile == "32x32"
+    assert resolved(gemm, {"n": 512}, sixteenth).tile == resolved(gemm, {"n": 2048}, card).tile
+
+
+def test_a_configuration_that_does_not_fit_gives_way_to_the_next(devices):
+    fft, card = gb.apps()["fft"], devices["h100"]
+    cramped = dataclasses.replace(card, local_memory=32 << 10)
+    assert [resolved(fft, {"n": 1 << 24}, each).tile for each in (card, cramped)] == [4096, 2048]
+
+
+def test_a_thin_product_does_not_get_a_tile_that_it_cannot_fill(devices):
+    assert resolved(gb.apps()["gemm"], {"m": 8, "n": 1 << 18}, devices["h100"]).tile == "32x32"
 
 
 @APPS
@@ -81,13 +100,6 @@ def test_a_tuning_parameter_that_is_named_gets_a_variant_that_reads_it(app, devi
         value = knob.values[0] if knob.values else knob.default
         config = resolved(app, {knob.name: value}, devices["cpu"])
         assert knob.name in app.knobs[config.variant]
-
-
-@APPS
-def test_a_shipped_table_has_only_known_conditions(app):
-    table = tomllib.loads((BUNDLED / "data" / "tuned" / f"{app.name}.toml").read_text())
-    for entry in table["configuration"]:
-        assert entry.keys() <= {"kind", "backend", "hopper", "at_least", "values"}
 
 
 @pytest.mark.parametrize("name", sorted(gb.apps().keys() - {"beamformer"}))
