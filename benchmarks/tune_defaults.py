@@ -38,7 +38,7 @@ SPACES = {
     ),
     "csr": ({"tile_warps": [2, 4, 8], "tile_depth": [2, 4, 8]}, {"tile_warps": [0, 4]}),
     "dwt": (
-        {"group_size": [128, 256], "strip_pairs": [2], "tile_pairs": [0, 4, 12, 18, 32]},
+        {"group_size": [64, 128, 256], "strip_pairs": [2], "tile_pairs": [18, 24]},
         {"group_size": [32, 64], "strip_pairs": [4, 16], "tile_pairs": [0, 16, 32]},
     ),
     "fft": ({"tile": [256, 512, 1024, 2048, 4096]}, {"tile": [512, 1024, 2048, 4096]}),
@@ -53,7 +53,7 @@ SPACES = {
     "gemm": ({"tile": GPU_TILES}, {"tile": CPU_TILES}),
     "hmm": ({"tile": [64, 128, 256]}, {"tile": [64, 128, 256]}),
     "kmeans": (
-        {"chunk": [32, 64, 128, 256], "group_size": [128, 256]},
+        {"chunk": [32, 64, 128, 256], "group_size": [256]},
         {"chunk": [64, 128, 256], "group_size": [32]},
     ),
     "lud": ({"tile": GPU_TILES[:4], "delay": [1, 2, 4]}, {"tile": CPU_TILES, "delay": [2, 4, 8]}),
@@ -85,6 +85,7 @@ FURTHER = {
     "beamformer": [{"nbeams": n, "nchannels": 64} for n in (32, 128)],
     "crc": [{"length": 48 << 20}],
     "csr": [{"n": 1 << 17, "per_row": 48.0}],
+    "dwt": [{"cols": 3650}, {"rows": 256, "cols": 256}],
     "floyd_warshall": [{"n": 512}, {"n": 4608}, *({"n": n, "bits": 64} for n in (240, 1200, 3072))],
     "gemm": [
         *({"n": n} for n in (384, 1408)),

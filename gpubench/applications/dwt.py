@@ -58,7 +58,7 @@ class Dwt(Tuned):
             "tile_pairs",
             "pairs of rows in a tile that does several levels at once, or 0",
             tuning=True,
-            values=(0, 12, 18, 32),
+            values=(0, 18, 24, 32),
             default=0,
             minimum=0,
             maximum=1024,
@@ -139,6 +139,10 @@ class Dwt(Tuned):
     def defaults(self, config: Config, device: Device) -> Mapping[str, Any]:
         return shipped(self, config, device, {"group_size": 64 if device.kind == "cpu" else 256})
 
+    def table_sizes(self, problem: Config, device: Device) -> dict[str, Any]:
+        suits_tiles = problem.levels > 1 and problem.cols % (2 * WIDTH) == 0
+        return super().table_sizes(problem, device) | {"suits_tiles": suits_tiles}
+
     def objection(self, config: Config, device: Device) -> str | None:
         if config.bits not in SAMPLE_TYPES:
             return f"bits={config.bits} cannot be used: give 8 or 16."
@@ -163,7 +167,10 @@ class Dwt(Tuned):
             "BAND": band,
             "BAND4": f"{band}4",
         }
-        return Program(kernel_source("support/inlined.cl", "dwt/tuned.cl"), defines)
+        # So that two groups share a multiprocessor, and one works while the other waits.
+        is_capped = "ptx" in device.features and _tile_levels(config) and config.group_size == 256
+        options = ["-cl-nv-maxrregcount=128"] if is_capped else []
+        return Program(kernel_source("support/inlined.cl", "dwt/tuned.cl"), defines, options)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
         planes = np.empty((config.channels, config.rows, config.cols), np.int32)

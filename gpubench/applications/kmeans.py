@@ -202,7 +202,9 @@ class Kmeans(Tuned):
         elif path is not _Path.PLAIN:
             defines |= {"RESIDENT": path is _Path.RESIDENT, "USE_PTX": "ptx" in device.features}
             defines["ASYNC_COPIES"] = "mma_int8" in device.features  # both came with Ampere
-        return Program(kernel_source(*path.value), defines)
+        is_capped = defines.get("ASYNC_COPIES") and config.features < WARP
+        options = ["-cl-nv-maxrregcount=80"] if is_capped else []  # room for 24 warps
+        return Program(kernel_source(*path.value), defines, options)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
         sums = np.empty((_chunks(config), config.clusters, config.features + 1), np.float32)

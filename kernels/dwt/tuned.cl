@@ -145,9 +145,23 @@ __attribute__((always_inline)) void lift_across(const int *x, int4 *lows, int4 *
 
 #define AS(type, type4, v) (type4)((type)v.x, (type)v.y, (type)v.z, (type)v.w)
 
+// Hints for NVIDIA's caches, which a simulator may skip.
+#if defined(__CUDACC__) || defined(__NV_CL_C_VERSION)
+void fetch_early(__global const uchar *at) { asm volatile("prefetch.global.L2 [%0];" : : "l"(at)); }
+void store_streaming(__global int *to, int4 v) {
+    asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};"
+                 : : "l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
+}
+#else
+void fetch_early(__global const uchar *at) {}
+void store_streaming(__global int *to, int4 v) { *(__global int4 *)to = v; }
+#endif
+
 // Four values, or the first `room` of them.
 #define STORE(type, type4, to, values, room)                                            \
-    if (format.is_aligned) {                                                            \
+    if (format.level && sizeof(type) == 4) {                                            \
+        store_streaming((__global int *)(to), values);                                  \
+    } else if (format.is_aligned) {                                                     \
         *(__global type4 *)(to) = AS(type, type4, values);                              \
     } else {                                                                            \
         if ((room) > 0) (to)[0] = values.x;                                             \
@@ -240,6 +254,8 @@ LEVEL(split_aligned_band, sizeof(BAND), 1, 1)
 
 #if TILE_PAIRS
 #define ITEMS (ACROSS * DOWN)
+#define ITEM ((int)(get_local_id(1) * ACROSS + get_local_id(0)))
+#define CACHE_LINE 128
 #define DIVIDED_UP(a, b) (((a) + (b) - 1) / (b))
 
 // One level of a tile. Its work-items each take a run of pairs, in a strip of a plane.
@@ -251,8 +267,7 @@ __attribute__((always_inline)) void split_tile(ARRAYS, __local BAND *tile, int r
     const int runs = max(1, ITEMS / ((strips + sides) * planes)), lines = runs * planes;
     const int pairs = DIVIDED_UP(KEPT_ROWS(level), runs), top = TOP(level) - BEFORE(level);
 #pragma unroll 1
-    for (int task = get_local_id(1) * ACROSS + get_local_id(0); task < (strips + sides) * lines;
-         task += ITEMS) {
+    for (int task = ITEM; task < (strips + sides) * lines; task += ITEMS) {
         // The margins come last, so that the stores of a warp begin at a cache line.
         int margin = task - strips * lines, side = margin / lines - left;
         int across = margin < 0 ? task % strips : side < 0 ? side : strips + side;
@@ -264,10 +279,20 @@ __attribute__((always_inline)) void split_tile(ARRAYS, __local BAND *tile, int r
     }
 }
 
+// The work-items would ask for the tile's rows a few at a time.
+void fetch_tile_early(__global const uchar *image, int rows, int cols) {
+    const int pixel = SAMPLE_BYTES * CHANNELS, lines = OWN_COLS(0) * pixel / CACHE_LINE;
+    for (int i = ITEM; i < lines * OWN_ROWS(0); i += ITEMS) {
+        size_t y = TOP(0) + i / lines, byte = (size_t)LEFT(0) * pixel + i % lines * CACHE_LINE;
+        if (y < rows && byte < (size_t)cols * pixel) fetch_early(image + y * cols * pixel + byte);
+    }
+}
+
 // Each level's width is a multiple of WIDTH. The first adds `first_shift`, and the last `shift`.
 KERNEL split_tiles(ARRAYS, int rows, int cols, int first_shift, int shift, int is_last) {
     __local BAND tile[KEPT(1) + KEPT(2)] __attribute__((aligned(16)));
     Format image = {SAMPLE_BYTES, CHANNELS, true, 1};
+    fetch_tile_early(source, rows, cols);
     split_tile(source, band, coefficients, tile, rows, cols, first_shift, false, image);
 #pragma unroll
     for (int level = 2; level <= TILE_LEVELS; level++) {
