@@ -53,7 +53,7 @@ SPACES = {
     "gemm": ({"tile": GPU_TILES}, {"tile": CPU_TILES}),
     "hmm": ({"tile": [64, 128, 256]}, {"tile": [64, 128, 256]}),
     "kmeans": (
-        {"chunk": [32, 64, 128, 256], "group_size": [256]},
+        {"chunk": [32, 64, 128, 256], "group_size": [128, 256]},
         {"chunk": [64, 128, 256], "group_size": [32]},
     ),
     "lud": ({"tile": GPU_TILES[:4], "delay": [1, 2, 4]}, {"tile": CPU_TILES, "delay": [2, 4, 8]}),

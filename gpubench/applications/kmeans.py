@@ -202,12 +202,7 @@ class Kmeans(Tuned):
         elif path is not _Path.PLAIN:
             defines |= {"RESIDENT": path is _Path.RESIDENT, "USE_PTX": "ptx" in device.features}
             defines["ASYNC_COPIES"] = "mma_int8" in device.features  # both came with Ampere
-        # Room for 24 warps. Through OpenCL that is slower.
-        is_capped = (
-            defines.get("ASYNC_COPIES") and device.backend == "cuda" and config.features < WARP
-        )
-        options = ["-cl-nv-maxrregcount=80"] if is_capped else []
-        return Program(kernel_source(*path.value), defines, options)
+        return Program(kernel_source(*path.value), defines)
 
     def buffers(self, config: Config, inputs: Inputs) -> Mapping[str, Buffer]:
         sums = np.empty((_chunks(config), config.clusters, config.features + 1), np.float32)
