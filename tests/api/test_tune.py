@@ -186,16 +186,18 @@ def test_a_time_budget_ends_a_search_over_a_space_too_large_to_list():
 
 def test_a_remembered_winner_serves_its_own_problem_and_those_nearby_and_says_so():
     app = "floyd_warshall"
+    usual = {n: gb.run(app, {"n": n}, protocol=QUICK).block.item() for n in (8, 33)}
+    assert 8 not in usual.values()
     gb.tune(app, {"n": 33, "block": [8]}, remember=True, protocol=QUICK)
     try:
         with pytest.warns(gb.GpubenchWarning, match="remembered configuration"):
             ds = gb.run(app, {"n": [33, 34, 8]}, protocol=QUICK)
-        assert ds.block.values.tolist() == [8, 8, 32]
+        assert ds.block.values.tolist() == [8, 8, usual[8]]
         assert ds.remembered.values.tolist() == [True, True, False]
         assert not gb.run(app, {"n": 33, "block": 32}, protocol=QUICK).remembered
     finally:
         assert gb.forget(app) == 1
-    assert gb.run(app, {"n": 33}, protocol=QUICK).block == 32
+    assert gb.run(app, {"n": 33}, protocol=QUICK).block == usual[33]
 
 
 def test_an_application_brings_its_own_values_to_try():

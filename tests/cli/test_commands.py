@@ -214,7 +214,7 @@ def test_a_point_that_lost_its_reference_is_a_regression(command, saved, folder)
 
 
 def test_a_slowdown_that_is_not_decided_has_a_status_of_its_own(command, saved, folder):
-    one = saved.isel(n=0, variant=0, sample=[0])
+    one = saved.isel(n=0, variant=0, sample=[0]).drop_vars("time_rounds")
     unsure = one.assign(time_low=one.time / 2, time_high=one.time * 2)
     times = ("time", "time_low", "time_high", "time_samples")
     gb.save(unsure, folder / "a.nc")

@@ -16,7 +16,8 @@ TIMES = ("time", "time_low", "time_high", "time_samples")
 
 @pytest.fixture(scope="module")
 def ladder():
-    ds = gb.recorded("h100_floyd_warshall")
+    """Without its rounds, which made-up times would contradict."""
+    ds = gb.recorded("h100_floyd_warshall").drop_vars("time_rounds")
     return ds.sel(variant=["baseline", "tuned"], n=[256, 512, 1024])
 
 
