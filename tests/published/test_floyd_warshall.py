@@ -86,7 +86,7 @@ def test_the_recording_shows_what_the_notebook_says_of_it(h100):
     conflicts = study.ladder(None, h100, n=640, block=32)["OUR H100 kernels"]
     assert conflicts["2_0", "local"] > 6 * conflicts["2_1", "conflict_free"]
     kernels = study.ladder(None, h100)["OUR H100 kernels"].droplevel(0)
-    assert (kernels[["streams", "graph"]] / kernels["conflict_free"]).between(0.9, 1.1).all()
+    assert (kernels[["streams", "graph"]] / kernels["conflict_free"]).between(1, 1.15).all()
 
 
 def test_a_real_run_stands_beside_the_h100_without_the_file():
