@@ -99,8 +99,8 @@ FURTHER = {
     "srad": [{"rows": 4096, "cols": 2048}],
     "stream": [{"n": 1 << 21}, {"n": 3 << 20}],
 }
-# The least share at which a value is tried. Few cores cannot show that it would leave many idle,
-# nor a shared cache that it would hurt a whole one.
+# The least `share` at which a value is tried. Below it, these win on two virtual cores, but would
+# leave most cores of a larger CPU idle, or bypass a cache that holds the arrays.
 LEAST_SHARE = {
     ("sweep", "serial 1024"): 512,
     ("tile", "cpu 192x128"): 192 * 128,
@@ -136,7 +136,7 @@ HELD_OUT = {
     "swat": {"length_a": 2000, "length_b": 3000},
     "tdm": {"length": 12_000_000},
 }
-# A table has the fewest configurations that lose no more than this anywhere, which noise can.
+# Losses up to this are noise. A table keeps the fewest configurations that stay within it.
 TIE = {"gpu": 0.02, "cpu": 0.05}
 PROTOCOLS = {"gpu": gb.Protocol(budget=0.15, warmup=0.02), "cpu": gb.Protocol()}
 MOST_CORE_SECONDS = 2.5
@@ -164,7 +164,7 @@ def leaves_enough_work(app, point, device):
 
 
 def metric_for(app, device):
-    """A card's gaps between launches are Python's. Those of bfs count: a knob trades them."""
+    """A card's gaps between launches count only for bfs, whose `levels_per_read` shortens them."""
     if device.kind == "cpu":
         return "span_time"
     return TIME_AND_SPAN if app.name == "bfs" else "time"
@@ -204,7 +204,7 @@ def tune(app, device, folder):
 
 
 def check(app, device):
-    """The search's winner is measured again beside the default, which takes its luck away."""
+    """What the default loses. A search favours lucky readings, so its winner is timed again."""
     problem, metric = problem_of(app, HELD_OUT[app.name]), metric_for(app, device)
     best = search(app, [problem], device).gb.best()
     default, _ = as_workload(app).bind(problem).resolve(problem, device)

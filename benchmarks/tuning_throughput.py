@@ -117,7 +117,7 @@ TUNERS = {"gpubench": with_gpubench, "Kernel Tuner": with_kernel_tuner}
 
 
 def timed_in_a_new_process(tuner, n, count, device):
-    """The seconds, and the winner."""
+    """The seconds, the winner, and how many configurations were verified."""
     from gpubench.backends.opencl import pocl
 
     case = json.dumps([tuner, n, SPACES[count], device.kind, device.driver])
@@ -133,11 +133,11 @@ def timed_in_a_new_process(tuner, n, count, device):
     print(done.stderr, end="", file=sys.stderr)
     winner, verified = json.loads(done.stdout.splitlines()[-1])
     print(f"{tuner}, {n} x {n}: {verified} of {count} verified in {seconds:.1f} s", flush=True)
-    return seconds, winner
+    return seconds, winner, verified
 
 
 def timed_runs(device, together):
-    """For each case, a list of turns, each with every tuner's seconds and winner."""
+    """For each case, a list of turns, each with every tuner's outcome."""
     cases = CASES[device.kind]
     runs = list(itertools.product(cases, range(TURNS), TUNERS))
     shared = [run for run in runs if together and run[-1] == "Kernel Tuner"]
@@ -154,6 +154,9 @@ def timed_runs(device, together):
 def compare(n, count, turns, device):
     import gpubench as gb
 
+    # A driver may refuse to launch a few, but then it does so for both.
+    if len(verified := {outcome[2] for turn in turns for outcome in turn.values()}) > 1:
+        sys.exit(f"The runs verified different numbers of configurations: {sorted(verified)}.")
     print(f"{count} configurations, {n} x {n}")
     medians = []
     for tuner in TUNERS:
@@ -184,7 +187,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", nargs="?", choices=list(CASES), default="cpu")
     parser.add_argument(
-        "--together", action="store_true", help="make Kernel Tuner's runs at once, on a core each"
+        "--together", action="store_true", help="make all Kernel Tuner's runs at the same time"
     )
     parser.add_argument("--only", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -84,10 +84,11 @@ class Stream(Tuned):
             return {"group_size": 256, "vector_width": 1, "nontemporal": False}
         width = 16 if device.kind == "cpu" else 4
         usual = {"group_size": 256, "vector_width": width, "nontemporal": False}
-        return shipped(self, config, device, usual)
+        # `vectors` is the same kernel, so it shares the table.
+        return shipped(self, Config(config, variant="tuned"), device, usual)
 
     def table_sizes(self, problem: Config, device: Device) -> dict[str, Any]:
-        """The share is that of the last cache."""
+        """Here `share` is the footprint over the size of the last cache."""
         return {"share": self.footprint(problem) / max(1, device.cache_size)}
 
     def objection(self, config: Config, device: Device) -> str | None:

@@ -75,7 +75,7 @@ def test_an_odd_tile_is_refused():
 @pytest.mark.gpu
 @pytest.mark.parametrize(("channels", "bits"), [(3, 8), (2, 16)])
 def test_awkward_sizes_are_right_on_a_gpu(channels, bits):
-    params = {"rows": [1, 131], "cols": [67, 1040, 1056], "channels": channels, "bits": bits}
+    params = {"rows": [1, 131], "cols": [1, 67, 1040, 1056], "channels": channels, "bits": bits}
     params["tile_pairs"] = [0, 4]
     gpus = [device for device in gb.devices() if device.kind == "gpu"]
     assert_all_verified(gb.run("dwt", params, device=gpus, protocol=QUICK))

@@ -32,12 +32,14 @@ def test_sizes_that_fill_no_vector_or_group_are_right_on_a_gpu():
 
 
 @pytest.mark.parametrize(
-    ("kind", "n", "nontemporal"), [("cpu", 100, False), ("cpu", 200, True), ("gpu", 200, False)]
+    ("kind", "n", "width", "nontemporal"),
+    [("cpu", 100, 16, False), ("cpu", 200, 16, True), ("gpu", 200, 2, False)],
 )
-def test_only_a_cpu_stores_past_a_cache_that_is_too_small(kind, n, nontemporal):
+@pytest.mark.parametrize("variant", ["vectors", "tuned"])
+def test_only_a_cpu_stores_past_a_cache_that_is_too_small(kind, n, width, nontemporal, variant):
     device = dataclasses.replace(gb.devices()[0], kind=kind, cache_size=1200)
-    values = APP.defaults(Config(n=n, operation="triad", variant="tuned"), device)
-    assert values["nontemporal"] == nontemporal
+    values = APP.defaults(Config(n=n, operation="triad", variant=variant), device)
+    assert (values["vector_width"], values["nontemporal"]) == (width, nontemporal)
 
 
 def test_a_users_arrays_and_files_are_taken(tmp_path):
